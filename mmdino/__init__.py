@@ -1,0 +1,24 @@
+"""The DETR family for MMDetection.
+
+Letters in the shapes of tensors, throughout the package:
+
+    B  images              Q  queries of an image     M  most boxes in an image
+    E  model width         N  tokens of all images    C  class logits
+    H  attention heads     S  tokens of one image     K  supervised layers
+    D  head width          L  pyramid levels          P  points a head and level
+    R  query rows of all images                       T  matched pairs of a layer
+
+A box is (cx, cy, w, h) over its image's unpadded size; "corners" are (x1, y1, x2, y2).
+"""
+
+from mmdino.compat import mmcv_ext
+
+mmcv_ext.install()
+
+# These import mmdet, which needs the stand-in first.
+from mmdino import registry  # noqa: E402
+from mmdino.checkpoints import loaders  # noqa: E402
+
+loaders.install()
+
+__all__ = ["registry"]

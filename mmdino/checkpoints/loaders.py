@@ -1,0 +1,30 @@
+"""mmengine's checkpoint loaders, replaced by safe ones that also know the Hugging Face hub.
+
+mmengine logs a loader under its name less `load_from_`.
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+from mmengine.runner import CheckpointLoader
+
+from mmdino.checkpoints.safe_read import read_checkpoint
+from mmdino.checkpoints.sources import fetch
+
+
+def load_from_mmdino(address: str, map_location: Any = None) -> Any:
+    return read_checkpoint(fetch(address), map_location)
+
+
+def load_from_hub_mirror(address: str, map_location: Any = None) -> Any:
+    """timm keeps torchvision's ResNet weights, which stock configs name, on the hub."""
+    name = address.removeprefix("torchvision://")
+    return load_from_mmdino(f"hf://timm/{name}.tv_in1k", map_location)
+
+
+def install() -> None:
+    prefixes = ("", "http://", "https://", "hf://")
+    CheckpointLoader.register_scheme(prefixes, load_from_mmdino, force=True)
+    if find_spec("torchvision") is None:
+        resnets = "torchvision://resnet(18|34|50|101|152)$"
+        CheckpointLoader.register_scheme(resnets, load_from_hub_mirror, force=True)

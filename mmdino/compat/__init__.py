@@ -1,0 +1,1 @@
+"""Gaps in the frozen mmcv and mmengine releases, one to a file."""

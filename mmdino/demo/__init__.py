@@ -1,0 +1,1 @@
+"""A training run that needs no download."""

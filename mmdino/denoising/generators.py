@@ -1,0 +1,124 @@
+"""Denoising query generators."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmdino.boxes import logit
+from mmdino.denoising.groups import Grouping, attention_mask
+from mmdino.denoising.noise import move_corners
+from mmdino.records import DenoisingPlan, Divisor, Pairs, Queries, Targets
+from mmdino.registry import MODELS
+from mmdino.runtime import upload
+from mmdino.section import Section
+
+LOGIT_EPS = 1e-3
+
+
+class DenoisingGenerator(nn.Module):
+    """Puts denoising queries before the matching ones. Subclasses say how labels and boxes noise.
+
+    Noise has the shape (B, groups, positives and negatives, M).
+    """
+
+    label_embedding: nn.Embedding
+    bounds: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        grouping: Grouping,
+        relabel_probability: float,
+        positive_bounds: Sequence[float],
+        negative_bounds: Sequence[float],
+        options: Section,
+        padding_in_loss: bool,
+        divisor: Divisor,
+    ) -> None:
+        super().__init__()
+        self.num_classes, self.grouping = num_classes, grouping
+        self.relabel_probability = relabel_probability
+        self.masked = options.flag("attention_mask", True)
+        self.padding_in_loss = options.flag("padding_in_loss", padding_in_loss)
+        self.divisor = options.choice("divisor", *dict.fromkeys([divisor, *get_args(Divisor)]))
+        options.close()
+        bounds = torch.tensor([[0.0] * 4, list(positive_bounds), list(negative_bounds)])
+        self.register_buffer("bounds", bounds[:, None], persistent=False)
+
+    def embed(self, labels: Tensor) -> Tensor:
+        return self.label_embedding(labels)
+
+    def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def draw(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Noised labels, and four signed amounts for each.
+
+        A positive's amounts stay within the first bounds; a negative's lie between the two.
+        """
+        random = torch.rand(*labels.shape, 9, device=labels.device)
+        fractions, signs, relabel = random.split([4, 4, 1], -1)
+        others = torch.randint(self.num_classes, labels.shape, device=labels.device)
+        kinds = labels.shape[2]
+        amounts = torch.lerp(self.bounds[:kinds], self.bounds[1 : kinds + 1], fractions)
+        labels = others.where(relabel[..., 0] < self.relabel_probability, labels)
+        return labels, amounts.copysign(signs - 0.5)
+
+    def forward(self, matching: Queries, targets: Targets) -> Queries:
+        groups, kinds, most = shape = self.grouping.shape(max(targets.counts))
+        images, device = len(targets.counts), targets.labels.device
+        real = np.arange(most) < np.array(targets.counts)[:, None]
+        filled = upload(np.tile(real, groups * kinds), torch.bool, device)
+
+        labels, amounts = self.draw(targets.labels[:, None, None].expand(images, *shape))
+        boxes = self.disturb(targets.corners[:, None, None], amounts).flatten(1, 3)
+        # With no boxes this is empty, yet it keeps the label table in the graph, as DDP needs.
+        content = self.embed(labels.flatten(1)) * filled[..., None]
+        anchors = (logit(boxes, LOGIT_EPS) * filled[..., None]).sigmoid()
+
+        image, group, box = np.nonzero(np.broadcast_to(real[:, None], (images, groups, most)))
+        pairs = upload(np.stack([image, group * kinds * most + box, box]), torch.int64, device)
+        plan = DenoisingPlan(
+            slots=groups * kinds * most,
+            groups=groups,
+            pairs=Pairs(*pairs[:, None]),
+            negatives=len(image) * (kinds - 1),
+            counted=None if self.padding_in_loss else filled,
+            divisor=self.divisor,
+        )
+        blocked = None
+        if self.masked and most:
+            blocked = attention_mask(groups, kinds * most, matching.content.shape[1], device)
+        return Queries(
+            torch.cat([content, matching.content], 1),
+            torch.cat([anchors, matching.anchors], 1),
+            blocked,
+            plan,
+        )
+
+
+@MODELS.register_module()
+class CdnQueryGenerator(DenoisingGenerator):
+    """DINO's contrastive denoising. The options are `dn_cfg` in docs/configuration.md."""
+
+    def __init__(self, num_classes: int, embed_dims: int, **dn_cfg: Any) -> None:
+        options = Section("dn_cfg", dn_cfg)
+        positive = options.number("box_noise_scale", 1.0)
+        negative = options.number("negative_noise_scale", 2 * positive, least=positive)
+        super().__init__(
+            num_classes,
+            Grouping.read(options.child("group_cfg"), options.flag("contrastive", True)),
+            options.number("label_noise_scale", 0.5, most=2) / 2,
+            [positive] * 4,
+            [negative] * 4,
+            options,
+            padding_in_loss=True,
+            divisor="mean_pairs",
+        )
+        self.label_embedding = nn.Embedding(num_classes, embed_dims)
+
+    def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
+        return move_corners(corners, amounts)

@@ -1,0 +1,172 @@
+"""mmdet's nested model dicts -> our typed options and our classes. The defaults are mmdet's."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from mmcv.cnn import build_activation_layer
+from torch import nn
+
+from mmdino.heads import SetHead
+from mmdino.heads.detections import DetectionSettings
+from mmdino.layers.options import (
+    CrossAttention,
+    DecoderOptions,
+    DeformableOptions,
+    DenseOptions,
+    EncoderOptions,
+    FeedForwardOptions,
+    SelfAttention,
+    StackOptions,
+)
+from mmdino.layers.position import ImageCode
+from mmdino.matching import HungarianAssigner
+from mmdino.registry import MODELS, TASK_UTILS
+from mmdino.section import Section
+
+Head = TypeVar("Head", bound=SetHead)
+
+
+def _ours(config: Any, path: str, registry: Any, wanted: type) -> tuple[Any, dict[str, Any]]:
+    """The class that `config` names, and its arguments.
+
+    Under the default scope mmengine would resolve a bare name such as DINOHead to mmdet's class.
+    """
+    if config is None:
+        raise ValueError(f"{path} is not set.")
+    arguments = {key: value for key, value in config.items() if key != "_scope_"}
+    kind = arguments.pop("type", wanted)
+    name = kind.removeprefix("mmdet.") if isinstance(kind, str) else kind.__name__
+    is_ours = isinstance(kind, type) and issubclass(kind, wanted)
+    is_foreign = not isinstance(kind, str) and not kind.__module__.startswith("mmdet.")
+    found = kind if is_ours or is_foreign else registry.get(name)
+    if not (isinstance(found, type) and issubclass(found, wanted)):
+        raise ValueError(
+            f"{path}.type is {name!r}, but must be {wanted.__name__!r} or a subclass of "
+            f"mmdino's {wanted.__name__}."
+        )
+    return found, arguments
+
+
+def read_head(model: Section, wanted: type[Head], width: int, **supplied: Any) -> Head:
+    assigner = None
+    if model.take("train_cfg"):
+        config = model.child("train_cfg").take("assigner")
+        kind, arguments = _ours(config, "model.train_cfg.assigner", TASK_UTILS, HungarianAssigner)
+        assigner = kind(**arguments)
+    kind, arguments = _ours(model.take("bbox_head"), "model.bbox_head", MODELS, wanted)
+    if arguments.setdefault("embed_dims", width) != width:
+        raise Section("model.bbox_head", arguments).error("embed_dims", _same_width(width))
+    detection = DetectionSettings.read(model.child("test_cfg"))
+    return kind(assigner=assigner, detection=detection, **supplied, **arguments)
+
+
+def _same_width(width: int) -> str:
+    return f"{width}, the width of the encoder's attention"
+
+
+def _check_width(section: Section, width: int) -> None:
+    if section.count("embed_dims", width) != width:
+        raise section.error("embed_dims", _same_width(width))
+
+
+def _heads(section: Section, width: int) -> int:
+    _check_width(section, width)
+    section.choice("batch_first", True)
+    section.choice("init_cfg", None)
+    heads = section.count("num_heads", 8)
+    if width % heads:
+        raise section.error("num_heads", f"a divisor of the width, {width}")
+    return heads
+
+
+def read_dense(section: Section, width: int) -> DenseOptions:
+    layer = section.child("dropout_layer")
+    layer.choice("type", "Dropout")
+    on_weights = section.number("attn_drop", 0, most=1)
+    on_residual = layer.number("drop_prob", 0, most=1)
+    if section.take("dropout") is not None:
+        on_weights = on_residual = section.number("dropout", 0, most=1)
+    on_output = 1 - (1 - section.number("proj_drop", 0, most=1)) * (1 - on_residual)
+    return DenseOptions(width, _heads(section, width), on_weights, on_output)
+
+
+def read_deformable(section: Section, width: int, levels: int) -> DeformableOptions:
+    if section.count("num_levels", levels) != levels:
+        raise section.error("num_levels", f"{levels}, as model.num_feature_levels is")
+    section.count("im2col_step", 64)  # batches mmcv's op, and changes no result
+    section.choice("norm_cfg", None)
+    heads, value_width = _heads(section, width), int(width * section.number("value_proj_ratio", 1))
+    if value_width < heads or value_width % heads:
+        raise section.error("value_proj_ratio", f"such that {heads} heads divide the value's width")
+    points, dropout = section.count("num_points", 4), section.number("dropout", 0.1, most=1)
+    return DeformableOptions(width, heads, levels, points, value_width, dropout)
+
+
+def read_norm(section: Section, width: int) -> Callable[[], nn.Module]:
+    section.choice("type", "LN")
+    eps, trained = section.number("eps", 1e-5), section.flag("requires_grad", True)
+    return lambda: nn.LayerNorm(width, eps).requires_grad_(trained)
+
+
+def _read_stack(stack: Section, layer: Section, width: int) -> StackOptions:
+    ffn = layer.child("ffn_cfg")
+    _check_width(ffn, width)
+    for section in (stack, layer, ffn):
+        section.choice("init_cfg", None)
+    ffn.choice("add_identity", True)
+    ffn.choice("dropout_layer", None)
+    ffn.choice("layer_scale_init_value", 0)
+    activation = dict(ffn.take("act_cfg", {"type": "ReLU", "inplace": True}))
+    feed_forward = FeedForwardOptions(
+        ffn.count("feedforward_channels", 1024),
+        ffn.count("num_fcs", 2, least=2),
+        ffn.number("ffn_drop", 0, most=1),
+        partial(build_activation_layer, activation),
+    )
+    layers, checkpointed = stack.count("num_layers"), stack.count("num_cp", -1, least=-1)
+    if checkpointed > layers:
+        raise stack.error("num_cp", f"at most num_layers, {layers}")
+    return StackOptions(
+        layers, checkpointed, feed_forward, read_norm(layer.child("norm_cfg"), width)
+    )
+
+
+def read_encoder(
+    encoder: Section, read_attention: Callable[[Section, int], SelfAttention]
+) -> EncoderOptions[SelfAttention]:
+    layer = encoder.child("layer_cfg")
+    attention = layer.child("self_attn_cfg")
+    width = attention.count("embed_dims", 256)
+    return EncoderOptions(_read_stack(encoder, layer, width), read_attention(attention, width))
+
+
+def read_decoder(
+    decoder: Section,
+    width: int,
+    read_cross_attention: Callable[[Section, int], CrossAttention],
+    read_self_attention: Callable[[Section, int], DenseOptions] = read_dense,
+) -> DecoderOptions[CrossAttention]:
+    decoder.choice("return_intermediate", True)
+    layer = decoder.child("layer_cfg")
+    return DecoderOptions(
+        _read_stack(decoder, layer, width),
+        read_self_attention(layer.child("self_attn_cfg"), width),
+        read_cross_attention(layer.child("cross_attn_cfg"), width),
+    )
+
+
+def read_image_code(model: Section, width: int) -> ImageCode:
+    section = model.child("positional_encoding")
+    section.choice("init_cfg", None)
+    if 2 * section.count("num_feats", width // 2) != width:
+        raise section.error("num_feats", f"half of {_same_width(width)}")
+    scale = section.number("scale", 2 * math.pi)
+    return ImageCode(
+        width // 2,
+        section.number("temperature", 10000, least=1e-6),
+        scale if section.flag("normalize", False) else None,
+        section.number("offset", 0, least=-1),
+        section.number("eps", 1e-6),
+    )

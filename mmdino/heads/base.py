@@ -1,0 +1,127 @@
+"""What every head shares: set losses and detections."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.model import BaseModule
+from torch import Tensor
+
+from mmdino.heads.detections import Detections, DetectionSettings
+from mmdino.heads.losses import Divisor, Supervision, box_loss, class_loss
+from mmdino.matching import HungarianAssigner
+from mmdino.records import Decoded, DenoisingPlan, Outputs, Predictions, Size, Targets
+from mmdino.registry import MODELS
+from mmdino.runtime import full_precision, is_float16_autocast, upload, widen
+from mmdino.section import Section
+
+Config = Mapping[str, Any]
+TERMS = ("loss_cls", "loss_bbox", "loss_iou")
+# The defaults are mmdet's, for all of its DETR heads.
+LOSS_CLS = dict(type="CrossEntropyLoss", bg_cls_weight=0.1, class_weight=1.0)
+LOSS_BBOX = dict(type="L1Loss", loss_weight=5.0)
+LOSS_IOU = dict(type="GIoULoss", loss_weight=2.0)
+PRIOR_LOGIT = -4.59511985013459  # of a 1% chance, where sigmoid classes start
+
+
+class SetHead(BaseModule):
+    """Subclasses add the layers that predict. Those always run in float32."""
+
+    def __init__(
+        self,
+        options: Section,
+        assigner: HungarianAssigner | None,
+        detection: DetectionSettings,
+    ) -> None:
+        super().__init__(init_cfg=options.take("init_cfg"))
+        self.assigner, self.detection = assigner, detection
+        self.num_classes = options.count("num_classes")
+        self.embed_dims = options.count("embed_dims", 256)
+        self.sync_cls_avg_factor = options.flag("sync_cls_avg_factor", False)
+
+        loss_cls = dict(options.take("loss_cls", LOSS_CLS))
+        self.bg_cls_weight = 0.0
+        if isinstance(weight := loss_cls.get("class_weight"), int | float):
+            self.bg_cls_weight = loss_cls.pop("bg_cls_weight", weight)
+            loss_cls["class_weight"] = [weight] * self.num_classes + [self.bg_cls_weight]
+        self.loss_cls = MODELS.build(loss_cls)
+        self.loss_bbox = MODELS.build(dict(options.take("loss_bbox", LOSS_BBOX)))
+        self.loss_iou = MODELS.build(dict(options.take("loss_iou", LOSS_IOU)))
+        self.use_sigmoid = bool(self.loss_cls.use_sigmoid)
+        self.cls_out_channels = self.num_classes + (not self.use_sigmoid)
+
+    def forward(self, decoded: Decoded) -> Predictions:
+        with full_precision(decoded.hidden.device):
+            return self.predict_layers(decoded._replace(hidden=widen(decoded.hidden)))
+
+    def predict_layers(self, decoded: Decoded) -> Predictions:
+        raise NotImplementedError
+
+    def detect(self, predictions: Predictions, sizes: Sequence[Size]) -> Detections:
+        return self.detection.select(predictions, sizes, self.use_sigmoid)
+
+    def loss(self, outputs: Outputs, targets: Targets) -> dict[str, Tensor]:
+        """The terms of every layer, under mmdet's names."""
+        if self.assigner is None:
+            raise ValueError("Losses need model.train_cfg.assigner, which the config lacks.")
+        layers, proposals, plan = outputs
+        prefixes = [f"d{layer}." for layer in range(len(layers.boxes) - 1)] + [""]
+        matching, matching_prefixes = layers, prefixes
+        if plan is not None:
+            sizes = [plan.slots, layers.boxes.shape[2] - plan.slots]
+            noised, matching = map(
+                Predictions, layers.logits.split(sizes, 2), layers.boxes.split(sizes, 2)
+            )
+        if proposals is not None:
+            matching = Predictions(*map(torch.cat, zip(matching, proposals, strict=True)))
+            matching_prefixes = [*prefixes, "enc_"]
+
+        pairs = self.assigner.match(matching, targets, is_float16_autocast())
+        with full_precision(layers.boxes.device):
+            divisors = self._divisors(matching, pairs.queries.shape[1], plan)
+            terms = self._terms(Supervision(matching, targets, pairs, None), *divisors[:2])
+            losses = _named(matching_prefixes, terms)
+            if plan is not None:
+                given = Supervision(noised, targets, plan.pairs, plan.counted)
+                terms = self._terms(given, *divisors[2:])
+                losses |= _named([f"{prefix}dn_" for prefix in prefixes], terms)
+        return losses
+
+    def _terms(self, given: Supervision, of_classes: Divisor, of_boxes: Divisor) -> list[Tensor]:
+        return [
+            class_loss(self.loss_cls, given, self.num_classes, of_classes),
+            box_loss(self.loss_bbox, given, of_boxes, in_pixels=False),
+            box_loss(self.loss_iou, given, of_boxes, in_pixels=True),
+        ]
+
+    def _divisors(
+        self, matching: Predictions, matched: int, plan: DenoisingPlan | None
+    ) -> list[Divisor]:
+        """Of the class and box losses of the matching queries, then of the denoising ones."""
+        _, images, queries, _ = matching.boxes.shape
+        local = [matched + (images * queries - matched) * self.bg_cls_weight, matched]
+        if plan is not None:
+            positives = plan.pairs.queries.shape[1]
+            local += [positives + plan.negatives * self.bg_cls_weight, positives]
+        own: list[Divisor] = [max(1.0, count) for count in local]
+        mean = own
+        if dist.get_world_size() > 1:
+            counts = upload(local, torch.float32, matching.boxes.device)
+            dist.all_reduce(counts, "mean")
+            mean = list(counts.clamp(min=1))
+        of_classes = mean if self.sync_cls_avg_factor else own
+        divisors = [of_classes[0], mean[1]]
+        if plan is None:
+            return divisors
+        if plan.divisor == "mean_boxes":
+            return divisors + [plan.groups * mean[1]] * 2
+        return divisors + (own[2:] if plan.divisor == "local_pairs" else [of_classes[2], mean[3]])
+
+
+def _named(prefixes: Sequence[str], terms: Sequence[Tensor]) -> dict[str, Tensor]:
+    """In mmdet's order, which puts the last layer first."""
+    names = [prefix + term for prefix in prefixes for term in TERMS]
+    values = torch.stack(list(terms), 1).flatten().unbind()
+    named = zip(names, values, strict=True)
+    return dict(sorted(named, key=lambda item: "." in item[0] or item[0].startswith("enc_")))

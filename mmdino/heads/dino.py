@@ -1,0 +1,101 @@
+"""The head of the deformable models: a class layer and a box perceptron for each layer."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmdino.boxes import move
+from mmdino.heads.base import PRIOR_LOGIT, SetHead
+from mmdino.heads.detections import DetectionSettings
+from mmdino.matching import HungarianAssigner
+from mmdino.records import Decoded, Predictions
+from mmdino.registry import MODELS
+from mmdino.runtime import full_precision, widen
+from mmdino.section import Section
+
+
+@MODELS.register_module()
+class DINOHead(SetHead):
+    """The detector supplies the named arguments; the rest is `bbox_head` of the config."""
+
+    def __init__(
+        self,
+        decoder_layers: int = 6,
+        scores_proposals: bool = True,
+        first_size_bias: float = 0.0,
+        assigner: HungarianAssigner | None = None,
+        detection: DetectionSettings | None = None,
+        **bbox_head: Any,
+    ) -> None:
+        options = Section("model.bbox_head", bbox_head)
+        super().__init__(options, assigner, detection or DetectionSettings())
+        self.decoder_layers = decoder_layers
+        self.shared = options.flag("share_pred_layer", False)
+        self.logit_eps = options.number("logit_eps", 1e-5, least=1e-12, most=0.5)
+        hidden_layers = options.count("num_reg_fcs", 2, least=0)
+        options.close()
+
+        width = self.embed_dims
+        classes, deltas = nn.Linear(width, self.cls_out_channels), nn.Linear(width, 4)
+        if self.use_sigmoid:
+            nn.init.constant_(classes.bias, PRIOR_LOGIT)
+        nn.init.zeros_(deltas.weight)
+        nn.init.zeros_(deltas.bias)
+        hidden = [m for _ in range(hidden_layers) for m in (nn.Linear(width, width), nn.ReLU())]
+        self.cls_branches = self._branches(classes, scores_proposals)
+        self.reg_branches = self._branches(nn.Sequential(*hidden, deltas), scores_proposals)
+        nn.init.constant_(deltas.bias[2:], first_size_bias)
+
+    def _branches(self, first: nn.Module, scores_proposals: bool) -> nn.ModuleList:
+        later = range(self.decoder_layers - 1)
+        branches = [first, *(first if self.shared else copy.deepcopy(first) for _ in later)]
+        return nn.ModuleList(branches + [copy.deepcopy(first)] * scores_proposals)
+
+    def classify(self, branch: int, hidden: Tensor) -> Tensor:
+        with full_precision(hidden.device):
+            return self.cls_branches[branch](widen(hidden))
+
+    def regress(self, branch: int, hidden: Tensor) -> Tensor:
+        with full_precision(hidden.device):
+            return self.reg_branches[branch](widen(hidden))
+
+    def predict_layers(self, decoded: Decoded) -> Predictions:
+        hidden, anchors = decoded
+        assert anchors is not None
+        branches = range(self.decoder_layers - len(hidden), self.decoder_layers)
+        logits = _each(hidden, [self.cls_branches[index] for index in branches])
+        deltas = _each(hidden, [self.reg_branches[index] for index in branches])
+        return Predictions(logits, move(anchors, deltas, self.logit_eps))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # Loading would otherwise keep the last layer's values for all, without a word.
+        if self.shared:
+            for key, value in state_dict.items():
+                kind, _, rest = key.removeprefix(prefix).partition("_branches.")
+                layer, _, name = rest.partition(".")
+                if layer.isdigit() and 0 < int(layer) < self.decoder_layers:
+                    first = state_dict.get(f"{prefix}{kind}_branches.0.{name}", value)
+                    if not torch.equal(first, value):
+                        raise ValueError(
+                            f"The checkpoint has a head for each layer ({key} differs from the "
+                            "first), but model.bbox_head.share_pred_layer is True."
+                        )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _each(hidden: Tensor, branches: Sequence[Any]) -> Tensor:
+    """Apply branch k to hidden[k], as one batched product for each depth."""
+    first = branches[0]
+    if all(branch is first for branch in branches):
+        return first(hidden)
+    x = hidden.flatten(1, 2)
+    for layers in zip(*branches, strict=True) if isinstance(first, nn.Sequential) else [branches]:
+        if isinstance(layers[0], nn.Linear):
+            weights = torch.stack([layer.weight for layer in layers])
+            x = torch.baddbmm(torch.stack([layer.bias for layer in layers])[:, None], x, weights.mT)
+        else:
+            x = layers[0](x)
+    return x.unflatten(1, hidden.shape[1:3])

@@ -1,0 +1,145 @@
+"""mmdet's losses for all layers at once: each function returns (K,) values.
+
+For the common kinds the stock module only holds the settings, which spares its compiled ops and
+its waits on the device. Any other kind, subclasses too, is called as mmdet's heads call it.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.models import losses as stock
+from torch import Tensor
+
+from mmdino.boxes import overlap, to_corners
+from mmdino.records import Pairs, Predictions, Targets
+from mmdino.runtime import upload
+
+Divisor = float | Tensor
+# These give one value a row or a coordinate, whatever the other rows hold.
+ROWWISE = (
+    stock.L1Loss,
+    stock.SmoothL1Loss,
+    stock.IoULoss,
+    stock.DIoULoss,
+    stock.CIoULoss,
+    stock.EIoULoss,
+    stock.SIoULoss,
+)
+
+
+class Supervision:
+    """Predictions beside what they should have been."""
+
+    def __init__(
+        self, predictions: Predictions, targets: Targets, pairs: Pairs, counted: Tensor | None
+    ) -> None:
+        self.logits, self.boxes = predictions
+        self.targets, self.counted = targets, counted
+        layers, _, queries, _ = self.boxes.shape
+        self.rows = (pairs.images * queries + pairs.queries).expand(layers, -1)  # into B * Q
+        self._images = pairs.images.expand(layers, -1)
+        self._truth = self._images, pairs.boxes.expand(layers, -1)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return self.targets.labels[self._truth]
+
+    @cached_property
+    def matched(self) -> Tensor:
+        return self.boxes.flatten(1, 2).gather(1, self.rows[..., None].expand(-1, -1, 4))
+
+    @cached_property
+    def true_boxes(self) -> Tensor:
+        return self.targets.boxes[self._truth]
+
+    @cached_property
+    def matched_pixels(self) -> Tensor:
+        return to_corners(self.matched) * self.targets.scales[:, 0][self._images]
+
+    @cached_property
+    def true_pixels(self) -> Tensor:
+        return self.targets.pixels[self._truth]
+
+    def spread(self, values: Tensor, fill: float = 0) -> Tensor:
+        """(K, T, ...) values of the pairs -> (K, B * Q, ...) values of all queries."""
+        layers, images, queries, _ = self.boxes.shape
+        every = values.new_full((layers, images * queries, *values.shape[2:]), fill)
+        every[torch.arange(layers, device=values.device)[:, None], self.rows] = values
+        return every
+
+    def sum_counted(self, losses: Tensor) -> Tensor:
+        """(K, B * Q, ...) or the same flattened -> (K,)."""
+        if self.counted is not None:
+            losses = losses.reshape(len(losses), self.counted.numel(), -1 if losses.numel() else 0)
+            losses = losses * self.counted.view(-1, 1)
+        return losses.flatten(1).sum(1)
+
+
+def _is(loss: Any, *kinds: type) -> bool:
+    return type(loss) in kinds and loss.reduction == "mean"
+
+
+def _focal(loss: Any, given: Supervision) -> Tensor:
+    logits = given.logits.flatten(1)
+    hits = given.rows * given.logits.shape[3] + given.labels
+    # So low a logit costs nothing as background. Subtracting the hits afterwards would cancel.
+    background, objects = logits.scatter(1, hits, -1e4), -logits.gather(1, hits)
+    background = given.sum_counted(background.sigmoid().pow(loss.gamma) * F.softplus(background))
+    objects = (objects.sigmoid().pow(loss.gamma) * F.softplus(objects)).sum(1)
+    return torch.lerp(background, objects, loss.alpha)
+
+
+def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
+    logits, labels = given.logits.flatten(1, 2), given.spread(given.labels, classes)
+    weights = loss.class_weight
+    if weights is not None:
+        weights = upload(weights, logits.dtype, logits.device)
+    if loss.use_sigmoid:
+        wanted = (labels[..., None] == torch.arange(classes, device=labels.device)).to(logits.dtype)
+        each = F.binary_cross_entropy_with_logits(
+            logits, wanted, pos_weight=weights, reduction="none"
+        )
+    else:
+        each = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), weights, reduction="none")
+        each = each.view_as(labels)
+    return given.sum_counted(each)
+
+
+def class_loss(loss: Any, given: Supervision, classes: int, divisor: Divisor) -> Tensor:
+    if _is(loss, stock.FocalLoss) and not loss.activated and loss.gamma >= 1:
+        return _focal(loss, given) * (loss.loss_weight / divisor)
+    if _is(loss, stock.CrossEntropyLoss) and not loss.use_mask and loss.ignore_index is None:
+        return _cross_entropy(loss, given, classes) * (loss.loss_weight / divisor)
+
+    logits, labels = given.logits.flatten(1, 2), given.spread(given.labels, classes)
+    if not labels.numel():
+        return logits.flatten(1).sum(1)
+    weights = torch.ones_like(labels[0]) if given.counted is None else given.counted.flatten()
+    wanted: Any = labels
+    if isinstance(loss, stock.QualityFocalLoss):
+        quality = overlap(given.matched_pixels.detach(), given.true_pixels, generalised=False)
+        wanted = zip(labels, given.spread(quality), strict=True)
+    layers = zip(logits, wanted, strict=True)
+    return torch.stack([loss(*pair, weights.float(), avg_factor=divisor).mean() for pair in layers])
+
+
+def box_loss(loss: Any, given: Supervision, divisor: Divisor, in_pixels: bool) -> Tensor:
+    """On boxes or, for the IoU kinds, on corners in pixels."""
+    if in_pixels:
+        found, wanted = given.matched_pixels, given.true_pixels
+    else:
+        found, wanted = given.matched, given.true_boxes
+    if not found.numel():
+        return found.flatten(1).sum(1)  # zero, but in the graph
+    if _is(loss, stock.GIoULoss):
+        return (1 - overlap(found, wanted, True, loss.eps)).sum(1) * (loss.loss_weight / divisor)
+    if _is(loss, *ROWWISE):
+        each = loss(found.flatten(0, 1), wanted.flatten(0, 1), reduction_override="none")
+        return each.view(len(found), -1).sum(1) / divisor
+
+    every = to_corners(given.boxes) * given.targets.scales if in_pixels else given.boxes
+    weights = given.spread(torch.ones_like(wanted))
+    layers = zip(every.flatten(1, 2), given.spread(wanted), weights, strict=True)
+    return torch.stack([loss(*layer, avg_factor=divisor).mean() for layer in layers])

@@ -1,0 +1,55 @@
+"""Attention of every query to every key, through PyTorch's fused kernel."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmdino.layers.options import DenseOptions
+
+
+def as_bias(blocked: Tensor | None, like: Tensor) -> Tensor | None:
+    """A mask as the numbers that attention adds, made once and not in each layer."""
+    if blocked is None:
+        return None
+    # CUDA's kernel copies a bias whose rows are not aligned to 16 numbers.
+    keys = blocked.shape[-1]
+    bias = like.new_zeros(*blocked.shape[:-1], keys + -keys % 16)[..., :keys]
+    return bias.masked_fill_(blocked, -torch.inf)
+
+
+class HeadMixer(nn.Module):
+    """What the dense kinds share: all that follows the projection of queries, keys and values."""
+
+    def __init__(self, options: DenseOptions) -> None:
+        super().__init__()
+        self.options = options
+
+    def split(self, x: Tensor) -> Tensor:
+        """(B, Q, E) -> (B, H, Q, D)."""
+        return x.unflatten(2, (self.options.heads, -1)).transpose(1, 2)
+
+    def mix(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, output: nn.Module
+    ) -> Tensor:
+        dropout = self.options.weight_dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
+        mixed = output(mixed.transpose(1, 2).flatten(2))
+        return F.dropout(mixed, self.options.output_dropout, self.training)
+
+
+class DenseAttention(HeadMixer):
+    def __init__(self, options: DenseOptions) -> None:
+        super().__init__(options)
+        self.attn = nn.MultiheadAttention(options.width, options.heads)  # for its parameters
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        weight, shift, width = self.attn.in_proj_weight, self.attn.in_proj_bias, self.options.width
+        if query is key:
+            (w_qk, w_v), (b_qk, b_v) = weight.split(2 * width), shift.split(2 * width)
+            query, key = F.linear(query, w_qk, b_qk).chunk(2, -1)
+        else:
+            (w_q, w_k, w_v), (b_q, b_k, b_v) = weight.chunk(3), shift.chunk(3)
+            query, key = F.linear(query, w_q, b_q), F.linear(key, w_k, b_k)
+        value = F.linear(value, w_v, b_v)
+        heads = self.split(query), self.split(key), self.split(value)
+        return self.mix(*heads, bias, self.attn.out_proj)

@@ -1,0 +1,44 @@
+"""The two kinds of perceptron."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from mmdino.layers.options import FeedForwardOptions
+
+
+class MLP(nn.Module):
+    """Linear layers of the given widths, with ReLU between them."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x).relu_()
+        return last(x)
+
+
+class FeedForward(nn.Module):
+    """A transformer layer's second half, without the residual."""
+
+    def __init__(self, width: int, options: FeedForwardOptions) -> None:
+        super().__init__()
+        widths = [width] + [options.hidden_width] * (options.depth - 1)
+        hidden = [
+            nn.Sequential(nn.Linear(*pair), options.activation(), *_dropout(options.dropout))
+            for pair in pairwise(widths)
+        ]
+        self.layers = nn.Sequential(
+            *hidden, nn.Linear(widths[-1], width), *_dropout(options.dropout)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        # On a 3-D input a linear layer returns a view, whose in-place ReLU costs copies backward.
+        return self.layers(x.flatten(0, -2)).view_as(x)
+
+
+def _dropout(probability: float) -> list[nn.Module]:
+    return [nn.Dropout(probability)] if probability else []

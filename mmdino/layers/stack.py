@@ -1,0 +1,56 @@
+"""What all encoders and decoders share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from mmdino.layers.deformable_attention import DeformableAttention
+from mmdino.layers.feed_forward import FeedForward
+from mmdino.layers.options import StackOptions
+
+
+class Layer(nn.Module):
+    """Self-attention, cross-attention if given, and a perceptron, each followed by a norm."""
+
+    def __init__(
+        self,
+        width: int,
+        options: StackOptions,
+        self_attention: nn.Module,
+        cross_attention: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.self_attn = self_attention
+        if cross_attention is not None:
+            self.cross_attn = cross_attention
+        self.ffn = FeedForward(width, options.feed_forward)
+        self.norms = nn.ModuleList(options.norm() for _ in range(2 + (cross_attention is not None)))
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        """All that follows the last attention."""
+        *_, after_attention, last = self.norms
+        x = after_attention(x + attended)
+        return last(x + self.ffn(x))
+
+
+class Stack(nn.Module):
+    def __init__(self, options: StackOptions, make_layer: Callable[[int], Layer]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(make_layer(index) for index in range(options.layers))
+        self.checkpointed_layers = options.checkpointed_layers
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+        for module in self.modules():
+            if isinstance(module, DeformableAttention):
+                module.reset_parameters()
+
+    def run_layer(self, index: int, *inputs: Any) -> Tensor:
+        if index < self.checkpointed_layers and torch.is_grad_enabled():
+            return checkpoint(self.layers[index], *inputs, use_reentrant=False)
+        return self.layers[index](*inputs)

@@ -1,0 +1,111 @@
+"""The Hungarian assigner."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.models.task_modules import AssignResult, BaseAssigner
+from mmengine.structures import InstanceData
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from mmdino.matching.costs import total_cost
+from mmdino.records import Pairs, Predictions, Targets
+from mmdino.registry import TASK_UTILS
+from mmdino.runtime import full_precision, run_tasks, upload, widen
+
+# Smaller problems, in costs over the batch, are solved before a second thread would wake.
+THREADED_COSTS = 1 << 19
+
+
+def solve(costs: NDArray[Any], counts: Sequence[int]) -> NDArray[np.int64]:
+    """(K, B, M, Q) costs -> (3, K, T): the image, query and box of each pair."""
+    layers, _, _, queries = costs.shape
+    ends = np.cumsum([0, *(min(count, queries) for count in counts)])
+    pairs = np.empty((3, layers, ends[-1]), np.int64)
+
+    def solve_one(problem: tuple[int, int]) -> None:
+        layer, image = problem
+        found = pairs[:, layer, ends[image] : ends[image + 1]]
+        found[0] = image
+        found[2], found[1] = linear_sum_assignment(costs[layer, image, : counts[image]])
+
+    threads = torch.get_num_threads() if costs.size > THREADED_COSTS else 1
+    run_tasks(solve_one, list(np.ndindex(layers, len(counts))), threads)
+    return pairs
+
+
+def _finite(costs: NDArray[Any], may_overflow: bool) -> NDArray[Any]:
+    if np.isfinite(costs).all():
+        return costs
+    if may_overflow:
+        # Any matching will do: the loss is not finite either, so the loss scaler skips the step.
+        return np.nan_to_num(costs, nan=0, posinf=0, neginf=0)
+    layer, image = np.argwhere(~np.isfinite(costs))[0][:2]
+    raise FloatingPointError(
+        f"The matching costs of output {layer} for image {image} of the batch are not finite. "
+        "Training has diverged (try a lower learning rate), or that image's boxes hold NaN."
+    )
+
+
+@TASK_UTILS.register_module()
+class HungarianAssigner(BaseAssigner):
+    """Gives each box the one query that makes the summed `match_costs` least."""
+
+    def __init__(self, match_costs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        configs = [match_costs] if isinstance(match_costs, Mapping) else match_costs
+        if not configs:
+            raise ValueError("HungarianAssigner needs at least one of match_costs.")
+        self.match_costs = [TASK_UTILS.build(dict(config)) for config in configs]
+
+    @torch.no_grad()
+    def match(
+        self, predictions: Predictions, targets: Targets, may_overflow: bool = False
+    ) -> Pairs:
+        """Match every layer and image, with one transfer to the host."""
+        device = predictions.boxes.device
+        with full_precision(device):
+            predictions = Predictions(widen(predictions.logits), widen(predictions.boxes))
+            costs = total_cost(self.match_costs, predictions, targets).cpu().numpy()
+        pairs = solve(_finite(costs, may_overflow), targets.counts)
+        return Pairs(*upload(pairs, torch.int64, device))
+
+    @torch.no_grad()
+    def assign(
+        self,
+        pred_instances: InstanceData,
+        gt_instances: InstanceData,
+        img_meta: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> AssignResult:
+        """mmdet's interface, for one image: `scores` are logits and `bboxes` corners in pixels."""
+        labels = gt_instances.labels
+        gt_inds = labels.new_zeros(len(pred_instances), dtype=torch.long)
+        assigned_labels = torch.full_like(gt_inds, -1)
+        if len(labels) and len(pred_instances):
+            with full_precision(labels.device):
+                costs = self._costs_of_instances(pred_instances, gt_instances, img_meta or {})
+            pairs = solve(_finite(costs.cpu().numpy(), False), [len(labels)])
+            _, queries, boxes = upload(pairs[:, 0], torch.int64, labels.device)
+            gt_inds[queries] = boxes + 1
+            assigned_labels[queries] = labels[boxes].long()
+        return AssignResult(len(labels), gt_inds, max_overlaps=None, labels=assigned_labels)
+
+    def _costs_of_instances(
+        self, found: InstanceData, truth: InstanceData, img_meta: dict[str, Any]
+    ) -> torch.Tensor:
+        # Stock heads may bring masks or text tokens, which only the stock costs can read.
+        found = found.new(
+            **{
+                name: widen(field)
+                if torch.is_tensor(field) and field.is_floating_point()
+                else field
+                for name, field in found.items()
+            }
+        )
+        costs = [
+            cost(pred_instances=found, gt_instances=truth, img_meta=img_meta)
+            for cost in self.match_costs
+        ]
+        return torch.stack(costs).sum(0).T[None, None]

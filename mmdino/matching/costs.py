@@ -1,0 +1,93 @@
+"""mmdet's matching costs for all layers and images at once.
+
+The stock cost objects only hold the settings. Costs are (K, B, M, Q), which SciPy reads
+without a transpose.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from mmdet.models.task_modules.assigners import match_cost as stock
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmdino.boxes import overlap, to_corners
+from mmdino.records import Predictions, Targets
+
+Cost = Callable[[Any, Predictions, Targets], Tensor]
+
+
+def _of_true_class(scores: Tensor, targets: Targets) -> Tensor:
+    layers, _, queries, _ = scores.shape
+    return scores.transpose(2, 3).gather(
+        2, targets.labels[..., None].expand(layers, -1, -1, queries)
+    )
+
+
+def _focal(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    def of_logits(logits: Tensor) -> Tensor:
+        p = logits.sigmoid()
+        miss = 1 - p
+        as_object = miss.pow(cost.gamma) * (p + cost.eps).log() * -cost.alpha
+        return as_object.addcmul_(p.pow(cost.gamma), (miss + cost.eps).log(), value=1 - cost.alpha)
+
+    # Work on the classes or on the boxes, whichever are fewer.
+    if predictions.logits.shape[3] < targets.labels.shape[1]:
+        return _of_true_class(of_logits(predictions.logits), targets)
+    return of_logits(_of_true_class(predictions.logits, targets))
+
+
+def _softmax(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    return -_of_true_class(predictions.logits.softmax(-1), targets)
+
+
+def _l1(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    if cost.box_format == "xywh":
+        predicted, true = predictions.boxes, targets.boxes
+    else:
+        predicted, true = to_corners(predictions.boxes), targets.corners
+    return (predicted[:, :, None] - true[:, :, None]).abs_().sum(-1)
+
+
+def _iou(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    pixels = to_corners(predictions.boxes) * targets.scales
+    return -overlap(pixels[:, :, None], targets.pixels[:, :, None], cost.iou_mode == "giou")
+
+
+def batched_form(cost: Any) -> Cost | None:
+    """None for any other kind. That includes subclasses, which may compute something else."""
+    kind = type(cost)
+    if kind is stock.FocalLossCost and not cost.binary_input:
+        return _focal
+    if kind is stock.IoUCost and cost.iou_mode in ("iou", "giou"):
+        return _iou
+    return {stock.ClassificationCost: _softmax, stock.BBoxL1Cost: _l1}.get(kind)
+
+
+def _one_by_one(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    """Any registered cost, called as mmdet's heads call it."""
+    layers, images, queries, _ = predictions.boxes.shape
+    pixels = to_corners(predictions.boxes) * targets.scales
+    costs = pixels.new_zeros(layers, images, targets.labels.shape[1], queries)
+    for image, (count, size) in enumerate(zip(targets.counts, targets.sizes, strict=True)):
+        truth = InstanceData(
+            bboxes=targets.pixels[image, :count], labels=targets.labels[image, :count]
+        )
+        for layer in range(layers if count else 0):
+            found = InstanceData(
+                scores=predictions.logits[layer, image], bboxes=pixels[layer, image]
+            )
+            matrix = cost(pred_instances=found, gt_instances=truth, img_meta={"img_shape": size})
+            costs[layer, image, :count] = matrix.T
+    return costs
+
+
+def total_cost(costs: list[Any], predictions: Predictions, targets: Targets) -> Tensor:
+    layers, images, queries, _ = predictions.boxes.shape
+    total = predictions.boxes.new_zeros(layers, images, targets.labels.shape[1], queries)
+    for cost in costs:
+        if form := batched_form(cost):
+            total.add_(form(cost, predictions, targets), alpha=cost.weight)
+        else:
+            total.add_(_one_by_one(cost, predictions, targets))
+    return total

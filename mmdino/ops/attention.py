@@ -1,0 +1,118 @@
+"""The public functions: they check their arguments, which the kernels then trust."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from mmdino.ops.dispatch import attend
+from mmdino.ops.layout import Layout, Shapes, build_layout
+from mmdino.ops.selection import select_kernel
+
+KERNELS = ("numba", "triton", "mmcv", "reference")
+MAX_HEAD_WIDTH = 1000  # of the Numba kernel, whose tuples end there; the reference has no limit
+
+
+def multi_scale_deformable_attention(
+    value: Tensor,
+    spatial_shapes: Tensor | Sequence[Sequence[int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    *,
+    kernel: str | None = None,
+) -> Tensor:
+    """Sample each level bilinearly at each query's locations, and sum with the weights.
+
+    Args:
+        value: (B, S, H, D); the levels end to end, each row by row.
+        spatial_shapes: (L, 2) heights and widths. A tensor on a GPU costs a wait to read.
+        sampling_locations: (B, Q, H, L, P, 2) as (x, y), where 0 and 1 are a level's outer edges.
+            A location that is outside the level, or not finite, samples zero.
+        attention_weights: (B, Q, H, L, P).
+        kernel: Overrides the choice of `select_kernel`.
+
+    Returns:
+        (B, Q, H * D), of the type of `value`.
+    """
+    shapes = _read_shapes(spatial_shapes)
+    _check(value, shapes, sampling_locations, attention_weights)
+    if kernel not in (None, *KERNELS):
+        raise ValueError(f"kernel must be one of {KERNELS}, not {kernel!r}.")
+    images, _, heads, width = value.shape
+    queries = sampling_locations.shape[1]
+    if value.numel() == 0 or attention_weights.numel() == 0:
+        inputs = value, sampling_locations, attention_weights
+        nothing = sum(tensor[:0].sum() for tensor in inputs)  # keeps the inputs in the graph
+        return (value.new_zeros(images, queries, heads * width) + nothing).to(value.dtype)
+    if kernel is None:
+        kernel = (
+            select_kernel(value.device, value.dtype) if width <= MAX_HEAD_WIDTH else "reference"
+        )
+    layout = build_layout((shapes,) * images, (queries,) * images, value.device, kernel)
+    locations, weights = sampling_locations.flatten(0, 1), attention_weights.flatten(0, 1)
+    return attend(value.flatten(0, 1), layout, locations, weights, None).unflatten(0, (images, -1))
+
+
+def packed_deformable_attention(
+    value: Tensor, layout: Layout, offsets: Tensor, logits: Tensor, anchors: Tensor
+) -> Tensor:
+    """The op as our layers call it: with no padding, and with anchors and softmax inside.
+
+    Args:
+        value: (N, H, D).
+        layout: Where each image's levels and queries are.
+        offsets: (R, H, L, P, 2). From a point, in cells; from a box, in 1 / 2P of its size.
+        logits: (R, H, L, P); the softmax is over levels and points together.
+        anchors: (R, 2) points or (R, 4) boxes.
+
+    Returns:
+        (R, H * D).
+    """
+    rows, levels = layout.owners.shape[0], layout.levels.shape[1]
+    expected = (rows, value.shape[1], levels, logits.shape[-1])
+    if (
+        logits.shape != expected
+        or offsets.shape != (*expected, 2)
+        or anchors.shape not in ((rows, 2), (rows, 4))
+    ):
+        raise ValueError(
+            f"For {rows} queries and {levels} levels, logits must be {expected}, offsets the same "
+            f"and 2, and anchors ({rows}, 2 or 4). They are {tuple(logits.shape)}, "
+            f"{tuple(offsets.shape)} and {tuple(anchors.shape)}."
+        )
+    return attend(value, layout, offsets, logits, anchors)
+
+
+def _read_shapes(spatial_shapes: Tensor | Sequence[Sequence[int]]) -> Shapes:
+    rows = spatial_shapes.tolist() if isinstance(spatial_shapes, Tensor) else spatial_shapes
+    try:
+        if all(h == int(h) > 0 and w == int(w) > 0 for h, w in rows):
+            return tuple((int(h), int(w)) for h, w in rows)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"spatial_shapes must be pairs of positive integers, not {rows}.")
+
+
+def _check(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> None:
+    if value.dim() != 4:
+        raise ValueError(f"value must be (images, tokens, heads, width), not {tuple(value.shape)}.")
+    images, tokens, heads, _ = value.shape
+    cells = sum(h * w for h, w in shapes)
+    if tokens != cells:
+        raise ValueError(f"value has {tokens} tokens, but spatial_shapes {shapes} hold {cells}.")
+    found = tuple(locations.shape)
+    if len(found) != 6 or (found[0], *found[2:4], found[5]) != (images, heads, len(shapes), 2):
+        raise ValueError(
+            f"sampling_locations must be ({images}, queries, {heads}, {len(shapes)}, points, 2), "
+            f"not {found}."
+        )
+    if weights.shape != found[:-1]:
+        raise ValueError(f"attention_weights must be {found[:-1]}, not {tuple(weights.shape)}.")
+    for name, tensor in (
+        ("value", value),
+        ("sampling_locations", locations),
+        ("attention_weights", weights),
+    ):
+        if not tensor.is_floating_point():
+            raise TypeError(f"{name} must be floating point, not {tensor.dtype}.")
+        if tensor.device != value.device:
+            raise ValueError(f"{name} is on {tensor.device}, but value is on {value.device}.")

@@ -1,0 +1,34 @@
+"""Run the kernel that a layout names."""
+
+import torch
+from torch import Tensor
+
+from mmdino.ops import reference
+from mmdino.ops.layout import Layout
+from mmdino.ops.native import Attend
+from mmdino.runtime import widen
+
+
+def attend(
+    value: Tensor, layout: Layout, positions: Tensor, weights: Tensor, anchors: Tensor | None
+) -> Tensor:
+    """With no anchors, positions are locations and weights are final. Shapes are trusted."""
+    native = layout.kernel in ("numba", "triton")
+    if anchors is not None and (not native or (anchors.requires_grad and torch.is_grad_enabled())):
+        positions, weights = reference.resolve(layout, positions, weights, anchors)
+        anchors = None
+    if native:
+        return Attend.apply(
+            layout.kernel,
+            value.contiguous(),
+            layout.levels,
+            layout.owners,
+            positions.contiguous(),
+            weights.contiguous(),
+            None if anchors is None else widen(anchors).contiguous(),
+        )
+    if layout.kernel == "mmcv":
+        from mmdino.ops import mmcv_kernel
+
+        return reference.attend_packed(mmcv_kernel.attend, value, layout, positions, weights)
+    return reference.attend_packed(reference.attend, value, layout, positions, weights)

@@ -1,0 +1,63 @@
+"""Deformable attention in plain PyTorch: the definition that the kernels must meet."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmdino.ops.layout import Layout, Shapes
+from mmdino.runtime import full_precision, widen
+
+BatchedOp = Callable[[Tensor, Shapes, Tensor, Tensor], Tensor]
+
+
+def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
+    """(B, S, H, D) values, (B, Q, H, L, P, 2) locations, (B, Q, H, L, P) weights -> (B, Q, H*D)."""
+    images, _, heads, width = value.shape
+    # Beyond -1 or 2 nothing is sampled, and grid_sample is undefined for non-finite input.
+    grids = 2 * locations.nan_to_num(nan=-1.0).clamp(-1, 2) - 1
+    grids, weights = grids.transpose(1, 2).flatten(0, 1), weights.transpose(1, 2).flatten(0, 1)
+    maps = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in shapes], dim=2)
+    total = value.new_zeros(())
+    for level, (cells, shape) in enumerate(zip(maps, shapes, strict=True)):
+        samples = F.grid_sample(cells.unflatten(2, shape), grids[:, :, level], align_corners=False)
+        total = total + (samples * weights[:, None, :, level]).sum(-1)
+    return total.reshape(images, heads * width, -1).transpose(1, 2)
+
+
+def resolve(
+    layout: Layout, offsets: Tensor, logits: Tensor, anchors: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Turn offsets from anchors into locations, and logits into weights."""
+    anchors = anchors[:, None, None, None]
+    if anchors.shape[-1] == 4:
+        step = anchors[..., 2:] / (2 * offsets.shape[-2])
+    else:
+        step = 1 / layout.levels[layout.owners.long(), None, :, None, 1:].flip(-1).to(anchors.dtype)
+    weights = widen(logits).flatten(-2).softmax(-1).view_as(logits)
+    return anchors[..., :2] + offsets * step, weights
+
+
+def attend_packed(
+    op: BatchedOp, value: Tensor, layout: Layout, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """Run an op that takes one set of level shapes on images that each have their own."""
+    wide = widen(value)
+    locations, weights = locations.to(wide.dtype), weights.to(wide.dtype)
+    with full_precision(value.device):
+        if len(set(zip(layout.shapes, layout.query_counts, strict=True))) == 1:
+            wide, locations, weights = (
+                packed.unflatten(0, (len(layout.shapes), -1))
+                for packed in (wide, locations, weights)
+            )
+            return op(wide, layout.shapes[0], locations, weights).flatten(0, 1).to(value.dtype)
+        images = zip(
+            wide.split([sum(h * w for h, w in shapes) for shapes in layout.shapes]),
+            layout.shapes,
+            locations.split(list(layout.query_counts)),
+            weights.split(list(layout.query_counts)),
+            strict=True,
+        )
+        outputs = [op(v[None], shapes, xy[None], w[None])[0] for v, shapes, xy, w in images]
+        return torch.cat(outputs).to(value.dtype)

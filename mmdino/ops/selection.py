@@ -1,0 +1,62 @@
+"""Choose a kernel for a device, and on a GPU prove it against the reference first."""
+
+import logging
+from functools import cache
+
+import torch
+from mmengine.logging import print_log
+from mmengine.utils import digit_version
+
+from mmdino.ops.dispatch import attend
+from mmdino.ops.layout import build_layout
+
+# The kernels that can serve each device, the fastest first (see docs/performance.md).
+CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
+
+
+def self_check(kernel: str, device: torch.device) -> None:
+    """Raise unless the kernel's output and gradients are the reference's."""
+    if kernel == "triton" and digit_version(torch.__version__) < digit_version("2.6.0"):
+        raise RuntimeError(f"it needs torch 2.6 or later, and this is {torch.__version__}")
+    shapes, counts = (((5, 7), (3, 4)), ((4, 6), (2, 3))), (21, 18)
+    generator = torch.Generator().manual_seed(0)
+    sizes = (77, 2, 32), (39, 2, 2, 4, 2), (39, 2, 2, 4), (39, 2), (39, 64)
+    results = []
+    with torch.inference_mode(False), torch.enable_grad():
+        inputs = [torch.randn(size, generator=generator, device="cpu") for size in sizes]
+        for name, place in ((kernel, device), ("reference", torch.device("cpu"))):
+            *leaves, anchors, grad = (tensor.detach().to(place) for tensor in inputs)
+            value, offsets, logits = (leaf.requires_grad_() for leaf in leaves)
+            layout = build_layout(shapes, counts, place, name)
+            output = attend(value, layout, offsets, logits, anchors.sigmoid())
+            grads = torch.autograd.grad(output, leaves, grad)
+            results.append([tensor.detach().cpu() for tensor in (output, *grads)])
+    torch.testing.assert_close(results[0], results[1], rtol=1e-3, atol=1e-3)
+
+
+@cache
+def _select(device: torch.device, double: bool) -> str:
+    refusals = []
+    chosen = "reference"
+    for kernel in CANDIDATES.get(device.type, ()):
+        if kernel == "triton" and double:
+            continue
+        try:
+            if device.type == "cuda":
+                self_check(kernel, device)
+        except Exception as error:  # Triton and mmcv each fail in many ways of their own
+            refusals.append(f" The {kernel} kernel cannot serve: {error}")
+        else:
+            chosen = kernel
+            break
+    level = logging.WARNING if refusals and chosen == "reference" else logging.INFO
+    message = f"Deformable attention on {device} uses the {chosen} kernel.{''.join(refusals)}"
+    print_log(message, logger="current", level=level)
+    return chosen
+
+
+def select_kernel(device: torch.device, dtype: torch.dtype = torch.float32) -> str:
+    """The name of the kernel for such values: numba, triton, mmcv or reference."""
+    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return "reference"
+    return _select(device, dtype == torch.float64 and device.type == "cuda")

@@ -1,0 +1,14 @@
+"""Children of mmdet's registries: `type='mmdino.DINO'` is ours, `type='DINO'` stays stock."""
+
+from mmdet import registry as stock
+from mmengine.registry import Registry
+
+
+def _child(parent: Registry, *locations: str) -> Registry:
+    return Registry(parent.name, parent=parent, scope="mmdino", locations=list(locations))
+
+
+MODELS = _child(stock.MODELS, "mmdino.detectors")
+TASK_UTILS = _child(stock.TASK_UTILS, "mmdino.matching")
+HOOKS = _child(stock.HOOKS, "mmdino.engine")
+OPTIMIZERS = _child(stock.OPTIMIZERS, "mmdino.engine")

@@ -1,0 +1,68 @@
+"""Threads, transfers and precision, as every part of the package uses them."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Task = TypeVar("Task")
+
+
+@lru_cache(maxsize=1)
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
+    # Keyed on the process because a forked child inherits a pool but not its threads.
+    return ThreadPoolExecutor(workers, thread_name_prefix="mmdino")
+
+
+def run_tasks(work: Callable[[Task], None], tasks: Sequence[Task], threads: int) -> None:
+    """Do `work`, which must release the GIL, on each task; the caller is one of the threads."""
+    remaining = iter(tasks)
+
+    def drain() -> None:
+        for task in remaining:
+            work(task)
+
+    helpers = [
+        _pool(os.getpid(), threads - 1).submit(drain) for _ in range(min(threads, len(tasks)) - 1)
+    ]
+    try:
+        drain()
+    finally:
+        wait(helpers)
+    for helper in helpers:
+        helper.result()
+
+
+def upload(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Copy host values to the device without waiting for the work queued on it."""
+    tensor = torch.as_tensor(values, dtype=dtype, device="cpu")
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Turn autocast off."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """Raise half precision to float32; float64 stays."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def autocast_like(tensor: Tensor) -> Tensor:
+    """Cast once what autocast would cast again for each layer that reads it."""
+    if tensor.is_cuda and torch.is_autocast_enabled():
+        return tensor.to(torch.get_autocast_gpu_dtype())
+    return tensor
+
+
+def is_float16_autocast() -> bool:
+    """Whether overflows are expected, and left to a loss scaler."""
+    return torch.is_autocast_enabled() and torch.get_autocast_gpu_dtype() == torch.float16
