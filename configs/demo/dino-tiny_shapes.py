@@ -64,7 +64,9 @@ val_dataloader = test_dataloader = dict(
 val_evaluator = test_evaluator = dict(ann_file="shapes/val.json")
 del _attention, _ffn, _shapes, _load
 
-optim_wrapper = dict(optimizer=dict(lr=2e-3), clip_grad=dict(max_norm=1.0), paramwise_cfg=None)
+optim_wrapper = dict(
+    optimizer=dict(lr=2e-3), clip_grad=dict(max_norm=1.0), paramwise_cfg=dict(_delete_=True)
+)
 train_cfg = dict(max_epochs=8, val_interval=8)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),

@@ -30,6 +30,7 @@ def _plain_data() -> list[Any]:
     return [
         (_StoredHistory, "mmengine.logging.history_buffer.HistoryBuffer"),
         (_no_attribute, "builtins.getattr"),
+        (dict, "mmengine.config.config.ConfigDict"),
         *((rebuild_array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
         *((rebuild_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
         *{type(np.dtype(code)) for code in "?bhilqBHILQefdU"},

@@ -11,11 +11,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-Block = Any  # a pointer or a tile: Triton infers the types
-
 
 @triton.jit
-def _softmax_terms(weights: Block, COUNT: tl.constexpr) -> Block:
+def _softmax_terms(weights: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     largest = tl.load(weights).to(tl.float32)
     for k in tl.static_range(1, COUNT):
         largest = tl.maximum(largest, tl.load(weights + k).to(tl.float32))
@@ -26,7 +24,9 @@ def _softmax_terms(weights: Block, COUNT: tl.constexpr) -> Block:
 
 
 @triton.jit
-def _frame(anchor: Block, size: Block, ANCHOR: tl.constexpr, POINTS: tl.constexpr) -> Block:
+def _frame(
+    anchor: tl.tensor, size: tl.tensor, ANCHOR: tl.constexpr, POINTS: tl.constexpr
+) -> tl.tensor:
     """Along one axis of a level, cell coordinate = origin + step * position."""
     step = size.to(tl.float32)
     origin = tl.zeros_like(step) - 0.5
@@ -40,7 +40,7 @@ def _frame(anchor: Block, size: Block, ANCHOR: tl.constexpr, POINTS: tl.constexp
 
 
 @triton.jit
-def _neighbours(coordinate: Block, size: Block) -> Block:
+def _neighbours(coordinate: tl.tensor, size: tl.tensor) -> tl.tensor:
     """The cell below, the share of the cell above, and whether each of the two exists."""
     # NaN fails both comparisons, and so lands outside with everything far away.
     coordinate = tl.where((coordinate > -1) & (coordinate < size), coordinate, -2.0)
@@ -51,18 +51,18 @@ def _neighbours(coordinate: Block, size: Block) -> Block:
 
 @triton.jit(do_not_specialize=["queries"])
 def attend(
-    value: Block,
-    levels: Block,
-    owners: Block,
-    positions: Block,
-    weights: Block,
-    anchors: Block,
-    output: Block,
-    grad_output: Block,
-    grad_value: Block,
-    grad_positions: Block,
-    grad_weights: Block,
-    queries: Block,
+    value: tl.tensor,
+    levels: tl.tensor,
+    owners: tl.tensor,
+    positions: tl.tensor,
+    weights: tl.tensor,
+    anchors: tl.tensor,
+    output: tl.tensor,
+    grad_output: tl.tensor,
+    grad_value: tl.tensor,
+    grad_positions: tl.tensor,
+    grad_weights: tl.tensor,
+    queries: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     LEVELS: tl.constexpr,

@@ -1,0 +1,122 @@
+"""The stock runner, through our tools and through mim."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from mmdet.apis import DetInferencer, inference_detector, init_detector
+
+from mmdino.checkpoints.safe_read import read_checkpoint
+from mmdino.cli import test as test_tool
+from mmdino.cli import train as train_tool
+from mmdino.zoo import CONFIGS
+
+DEMO = CONFIGS / "demo" / "dino-tiny_shapes.py"
+ONE_EPOCH = ["--cfg-options", "train_cfg.max_epochs=1"]
+TWO_EPOCHS = ["--cfg-options", "train_cfg.max_epochs=2"]
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_data(shapes, monkeypatch):
+    monkeypatch.chdir(shapes.parent)
+
+
+def mim(*arguments, cwd=None):
+    command = [Path(sys.executable).with_name("mim"), *map(str, arguments)]
+    if not command[0].exists():
+        pytest.skip("needs openmim")
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+def train(work_dir, *arguments, config=DEMO):
+    train_tool.main([str(config), "--work-dir", str(work_dir), *map(str, arguments)])
+
+
+@pytest.fixture(scope="module")
+def checkpoint(shapes, tmp_path_factory):
+    work_dir = tmp_path_factory.mktemp("run")
+    mim("train", "mmdino", DEMO.name, "--work-dir", work_dir, *ONE_EPOCH, cwd=shapes.parent)
+    return work_dir / "epoch_1.pth"
+
+
+def test_mim_test_finds_the_config_by_name(checkpoint, tmp_path):
+    out = tmp_path / "found.pkl"
+    flags = "--work-dir", tmp_path, "--out", out, "--show-dir", "pictures"
+    assert "bbox_mAP:" in mim("test", "mmdino", DEMO.name, "--checkpoint", checkpoint, *flags)
+    assert len(pickle.loads(out.read_bytes())) == 8
+    assert len(list(tmp_path.glob("*/pictures/*.jpg"))) > 0
+
+
+def test_mmdets_own_tool_resumes_our_run(checkpoint, tmp_path):
+    log = mim("train", "mmdet", DEMO, "--work-dir", tmp_path, "--resume", checkpoint, *TWO_EPOCHS)
+    assert "resumed epoch: 1, iter: 2" in log
+    assert "uses the numba kernel" in log or "uses the triton kernel" in log
+    assert read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["iter"] == 4
+
+
+def test_mmdets_apis(checkpoint, shapes):
+    image = str(shapes / "val" / "0001.jpg")
+    found = inference_detector(init_detector(str(DEMO), str(checkpoint), device="cpu"), image)
+    inferred = DetInferencer(str(DEMO), str(checkpoint), device="cpu")(image)["predictions"][0]
+    assert len(found.pred_instances) == 20
+    assert inferred["scores"] == pytest.approx(found.pred_instances.scores.tolist())
+
+
+def test_resume_never_evaluates_stored_config_text(checkpoint, tmp_path, capsys):
+    content = read_checkpoint(checkpoint)
+    text = f"open({str(tmp_path / 'ran')!r}, 'w').close()"
+    content["meta"].update(config=text, cfg=text)
+    content["message_hub"]["runtime_info"]["cfg"] = text
+    torch.save(content, tmp_path / "with_text.pth")
+    train(tmp_path, "--resume", tmp_path / "with_text.pth", *TWO_EPOCHS)
+    with pytest.raises(ValueError, match="Cannot find the config"):
+        DetInferencer(weights=str(tmp_path / "with_text.pth"), device="cpu")
+    assert "resumed epoch: 1" in capsys.readouterr().out
+    assert not (tmp_path / "ran").exists()
+
+
+def test_resume_with_nothing_to_resume_keeps_load_from(checkpoint, tmp_path):
+    frozen = "optim_wrapper.optimizer.lr=0"
+    train(tmp_path, "--resume", *ONE_EPOCH, f"load_from={checkpoint}", frozen)
+    before, after = (read_checkpoint(path) for path in (checkpoint, tmp_path / "epoch_1.pth"))
+    assert torch.equal(before["state_dict"]["level_embed"], after["state_dict"]["level_embed"])
+
+
+def test_auto_scale_lr(tmp_path):
+    train(tmp_path, "--auto-scale-lr", *ONE_EPOCH)
+    group = read_checkpoint(tmp_path / "epoch_1.pth")["optimizer"]["param_groups"][0]
+    assert group["initial_lr"] == pytest.approx(2e-3 * 8 / 16)
+
+
+def test_a_run_that_stock_dino_began_goes_on_as_ours(tmp_path, capsys):
+    options = [  # stock DINO has no other width
+        *(
+            f"model.{part}.embed_dims=256"
+            for part in (
+                "encoder.layer_cfg.self_attn_cfg",
+                "encoder.layer_cfg.ffn_cfg",
+                "decoder.layer_cfg.self_attn_cfg",
+                "decoder.layer_cfg.cross_attn_cfg",
+                "decoder.layer_cfg.ffn_cfg",
+                "bbox_head",
+            )
+        ),
+        "model.neck.out_channels=256",
+        "model.positional_encoding.num_feats=128",
+        "optim_wrapper.paramwise_cfg.norm_decay_mult=0",
+    ]
+    train(tmp_path, *ONE_EPOCH, "model.type=DINO", "optim_wrapper.optimizer.type=AdamW", *options)
+    train(tmp_path, "--resume", *TWO_EPOCHS, *options)
+    last = tmp_path / "epoch_2.pth"
+    test_tool.main([str(DEMO), str(last), "--work-dir", str(tmp_path), *ONE_EPOCH, *options])
+    log = capsys.readouterr().out
+    assert "resumed epoch: 1, iter: 2" in log and "bbox_mAP:" in log
+    assert "do not match" not in log
+    assert {
+        state["step"].item() for state in read_checkpoint(last)["optimizer"]["state"].values()
+    } == {4}

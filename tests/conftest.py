@@ -1,0 +1,41 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+from mmengine.registry import init_default_scope
+
+import mmdino  # noqa: F401  (makes mmdet importable on mmcv-lite)
+from mmdino.demo.shapes import write_split
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+# Parity with float32 on the CPU cannot hold with TF32's 10 bits.
+torch.backends.cudnn.allow_tf32 = False
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    init_default_scope("mmdet")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "shapes"
+    write_split(folder, "train", 16, seed=0)
+    write_split(folder, "val", 8, seed=1)
+    return folder

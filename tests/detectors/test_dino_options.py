@@ -1,0 +1,153 @@
+import copy
+
+import pytest
+import torch
+from mmdet.models import DINO as StockDINO
+from mmdet.structures.bbox import HorizontalBoxes
+
+from mmdino.detectors import DINO
+from mmdino.heads import DINOHead
+from mmdino.matching import HungarianAssigner
+from tests.support import assert_same_gradients, build, make_batch, scramble, small_dino
+
+
+def ours(**edits):
+    return scramble(build(small_dino(**edits), "mmdino.DINO"))
+
+
+def backward(model, **batch):
+    torch.manual_seed(1)
+    losses = model.train().loss(*make_batch(**batch))
+    model.parse_losses(losses)[0].backward()
+    return losses
+
+
+def test_nested_names_resolve_to_ours_and_stock_stays_stock():
+    config = small_dino()
+    before = copy.deepcopy(config)
+    model = DINO(**{key: value for key, value in config.items() if key != "type"})
+    assert config == before
+    assert type(model.bbox_head) is DINOHead
+    assert type(model.bbox_head.assigner) is HungarianAssigner
+    assert type(build(config)) is StockDINO
+
+
+@pytest.mark.parametrize("counts", [(4, 0, 2), (0, 0, 0)])
+@pytest.mark.parametrize(
+    ("edits", "terms"),
+    [
+        ({}, 21),
+        ({"dn_cfg": None}, 12),
+        ({"dn_cfg__contrastive": False}, 21),
+        ({"dn_cfg": {"box_noise_scale": 0, "label_noise_scale": 0}}, 21),
+        ({"query_selection": "static"}, 18),
+        ({"query_selection": "selected"}, 21),
+        ({"look_forward": "once"}, 21),
+        ({"bbox_head__share_pred_layer": True}, 21),
+    ],
+    ids=str,
+)
+def test_every_parameter_of_each_ablation_is_trained(edits, terms, counts):
+    model = ours(**edits)
+    assert len(backward(model, counts=counts)) == terms
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            assert parameter.grad is not None and parameter.grad.isfinite().all(), name
+            assert parameter.grad.any() or not any(counts), name
+
+
+@pytest.mark.parametrize("look_forward", ["once", "twice"])
+def test_look_forward_decides_whether_a_box_loss_trains_the_layer_before(look_forward):
+    model = ours(look_forward=look_forward)
+    model.loss(*make_batch())["d1.loss_bbox"].backward()
+    first, second = (branch[-1].weight.grad.any() for branch in model.bbox_head.reg_branches[:2])
+    assert second and first == (look_forward == "twice")
+
+
+def test_shared_heads_are_one_and_refuse_separate_weights():
+    shared, separate = ours(bbox_head__share_pred_layer=True), ours()
+    branches = shared.bbox_head.reg_branches
+    assert branches[0] is branches[2] and branches[0] is not branches[3]
+    with pytest.raises(ValueError, match="share_pred_layer"):
+        shared.load_state_dict(separate.state_dict())
+    separate.load_state_dict(shared.state_dict())
+    shared.load_state_dict(separate.state_dict())
+    torch.testing.assert_close(backward(shared), backward(separate))
+
+
+def test_activation_checkpointing_changes_nothing():
+    plain, saving = ours(), ours(encoder__num_cp=2, decoder__num_cp=3)
+    saving.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(backward(saving), backward(plain))
+    assert_same_gradients(saving, plain, 1e-5)
+
+
+def test_any_width():
+    attention, ffn = {"embed_dims": 96, "num_heads": 4}, {"embed_dims": 96}
+    layer = {"self_attn_cfg": attention, "ffn_cfg": ffn}
+    model = ours(
+        neck__out_channels=96,
+        encoder__layer_cfg=layer,
+        decoder__layer_cfg={**layer, "cross_attn_cfg": attention},
+        positional_encoding__num_feats=48,
+    )
+    assert all(loss > 0 for loss in backward(model).values())
+
+
+def test_an_image_with_fewer_cells_than_queries():
+    model, batch = ours(test_cfg__max_per_img=300), {"sizes": [(9, 70)], "counts": [2]}
+    assert all(loss.isfinite() for loss in backward(model, **batch).values())
+    assert len(model.eval().predict(*make_batch(**batch))[0].pred_instances) == 28 * 5
+
+
+def test_validation_loss_has_no_denoising_and_takes_box_types():
+    model, (images, samples) = ours().eval(), make_batch()
+    expected = model.loss(images, samples)
+    for sample in samples:
+        sample.gt_instances.bboxes = HorizontalBoxes(sample.gt_instances.bboxes)
+    assert not any("dn_" in name for name in expected)
+    torch.testing.assert_close(model.loss(images, samples), expected)
+
+
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [
+        ({"num_querys": 5}, "model has no option 'num_querys'. Did you mean 'num_queries'"),
+        ({"encoder__layer_cfg__ffn_cfg__drop": 0}, r"encoder\.layer_cfg\.ffn_cfg has no option"),
+        ({"bbox_head__colour": 1}, r"model\.bbox_head has no option 'colour'"),
+        ({"dn_cfg__group_cfg__groups": 1}, r"dn_cfg\.group_cfg has no option 'groups'"),
+        ({"dn_cfg__group_cfg__num_groups": 3}, "None unless dynamic=False"),
+        ({"dn_cfg__negative_noise_scale": 0.5}, "a number of 1.0 or more"),
+        ({"test_cfg__nms": {}}, r"model\.test_cfg has no option 'nms'"),
+        ({"train_cfg__sampler": {}}, r"model\.train_cfg has no option 'sampler'"),
+        ({"train_cfg__assigner__type": "MaxIoUAssigner"}, "must be 'HungarianAssigner'"),
+        ({"bbox_head__type": "RetinaHead"}, "must be 'DINOHead'"),
+        ({"as_two_stage": False}, r"model\.as_two_stage is False, but must be True"),
+        ({"query_selection": "best"}, "'mixed' or 'selected' or 'static'"),
+        ({"num_queries": "30"}, "a whole number"),
+        ({"num_feature_levels": 5}, "num_levels is 4, but must be 5"),
+        ({"neck__num_outs": 5}, "the neck gives 5 levels"),
+        ({"neck__out_channels": 128}, "encoder is 256 wide"),
+        ({"positional_encoding__num_feats": 64}, "half of 256"),
+        ({"bbox_head__num_classes": 2}, "has a box with label [2-4], but .* is 2"),
+    ],
+    ids=str,
+)
+def test_bad_options_are_refused_by_name(edits, message):
+    with pytest.raises(ValueError, match=message):
+        backward(ours(**edits))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_losses_boxes_and_scores_are_float32_under_autocast(device, dtype):
+    if (device.type, dtype) == ("cpu", torch.float16):
+        pytest.skip("float16 training is for GPUs")
+    model, batch = ours(query_selection="static", dn_cfg=None).to(device), make_batch(device=device)
+    exact = model.parse_losses(model.loss(*batch))[0]
+    with torch.autocast(device.type, dtype):
+        losses = model.loss(*batch)
+        found = model.eval().predict(*batch)[0].pred_instances
+    assert {t.dtype for t in (*losses.values(), found.bboxes, found.scores)} == {torch.float32}
+    total = model.parse_losses(losses)[0]
+    total.backward()
+    assert total.item() == pytest.approx(exact.item(), rel=0.02)

@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from mmdino.ops import numba_kernel, selection
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from mmdino.ops.triton_kernel import attend, tile
+
+for arch, half, anchor in ((80, "*fp16", 4), (90, "*bf16", 2), (90, "*fp32", 0)):
+    for backward in (False, True):
+        rows, warps = tile(32, backward)
+        fixed = dict(HEADS=8, WIDTH=32, LEVELS=4, POINTS=4, ANCHOR=anchor, BACKWARD=backward,
+                     ROWS=rows, LANES=32)
+        types = dict.fromkeys(attend.arg_names, half) | dict.fromkeys(fixed, "constexpr")
+        types |= dict(levels="*i32", owners="*i32", anchors="*fp32", grad_value="*fp32",
+                      queries="i32")
+        source = triton.compiler.ASTSource(attend, types, fixed)
+        built = triton.compile(source, GPUTarget("cuda", arch, 32), dict(num_warps=warps))
+        print(arch, len(built.asm["cubin"]) > 0)
+"""
+
+
+def test_triton_kernel_compiles_for_sm_80_and_sm_90():
+    pytest.importorskip("triton", minversion="3.3")
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    printed = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, text=True)
+    assert printed.splitlines() == ["80 True"] * 2 + ["90 True"] * 4
+
+
+def test_self_check_catches_a_wrong_gradient(monkeypatch):
+    selection.self_check("numba", torch.device("cpu"))
+    backward = numba_kernel.backward
+    monkeypatch.setattr(numba_kernel, "backward", lambda *a: tuple(1.01 * g for g in backward(*a)))
+    with pytest.raises(AssertionError):
+        selection.self_check("numba", torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("broken", "chosen"), [((), "triton"), (("triton",), "mmcv"), (("triton", "mmcv"), "reference")]
+)
+def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chosen):
+    def check(kernel, device):
+        if kernel in broken:
+            raise RuntimeError("no good")
+
+    logged = []
+    monkeypatch.setattr(selection, "self_check", check)
+    monkeypatch.setattr(selection, "print_log", lambda message, **_: logged.append(message))
+    assert selection._select.__wrapped__(torch.device("cuda"), False) == chosen
+    assert f"uses the {chosen} kernel" in logged[0]
+    assert logged[0].count("no good") == len(broken)
+
+
+def test_default_kernels(device):
+    assert selection.select_kernel(device) == {"cpu": "numba", "cuda": "triton"}[device.type]

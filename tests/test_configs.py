@@ -1,0 +1,51 @@
+import pytest
+import torch
+from mmengine.config import Config
+
+from mmdino.zoo import CONFIGS
+from tests.support import STOCK_CONFIGS, build
+
+OURS = sorted(path.relative_to(CONFIGS) for path in CONFIGS.glob("[!_]*/*.py"))
+STOCK_DINOS = sorted(STOCK_CONFIGS.glob("*/dino-[45]scale*.py"))
+
+
+def layout(model):
+    return {name: tensor.shape for name, tensor in model.state_dict().items()}
+
+
+def build_empty(model, kind=None):
+    # Swin reads numbers back from a tensor while it is built, which meta tensors cannot do.
+    if model.backbone.type == "SwinTransformer":
+        model.backbone.depths = [1, 1, 1, 1]
+        return build(model, kind)
+    with torch.device("meta"):
+        return build(model, kind)
+
+
+@pytest.mark.parametrize("name", OURS, ids=str)
+def test_every_config_builds(name):
+    model = build_empty(Config.fromfile(CONFIGS / name).model)
+    assert type(model).__module__.startswith("mmdino.")
+
+
+@pytest.mark.parametrize("path", STOCK_DINOS, ids=lambda path: path.stem)
+def test_every_stock_dino_config_becomes_ours_by_its_type(path):
+    model = Config.fromfile(path).model
+    assert layout(build_empty(model, "mmdino.DINO")) == layout(build_empty(model))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name in OURS if (STOCK_CONFIGS / name).exists() and "dino" in name.parts],
+    ids=str,
+)
+def test_a_config_with_mmdets_name_has_mmdets_recipe(name):
+    ours, stock = (Config.fromfile(root / name) for root in (CONFIGS, STOCK_CONFIGS))
+    for key in ("train_dataloader", "test_dataloader", "test_evaluator", "train_cfg", "env_cfg"):
+        assert ours[key] == stock[key], key
+    assert ours.param_scheduler[0].milestones == stock.param_scheduler[0].milestones
+    assert layout(build_empty(ours.model)) == layout(build_empty(stock.model))
+    for config in (ours, stock):
+        del config.model.type, config.model.backbone, config.optim_wrapper.optimizer.type
+    assert ours.model == stock.model
+    assert ours.optim_wrapper == stock.optim_wrapper
