@@ -11,6 +11,8 @@ Letters in the shapes of tensors, throughout the package:
 A box is (cx, cy, w, h) over its image's unpadded size; "corners" are (x1, y1, x2, y2).
 """
 
+from typing import Any
+
 from mmdino.compat import mmcv_ext
 
 mmcv_ext.install()
@@ -21,4 +23,13 @@ from mmdino.checkpoints import loaders  # noqa: E402
 
 loaders.install()
 
-__all__ = ["registry"]
+__all__ = ["Detector", "registry"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `Detector`, and with it all of mmdet's models, only for those who ask for it."""
+    if name != "Detector":
+        raise AttributeError(f"module 'mmdino' has no attribute {name!r}")
+    from mmdino.inference import Detector
+
+    return Detector

@@ -8,7 +8,7 @@ def _child(parent: Registry, *locations: str) -> Registry:
     return Registry(parent.name, parent=parent, scope="mmdino", locations=list(locations))
 
 
-MODELS = _child(stock.MODELS, "mmdino.detectors")
+MODELS = _child(stock.MODELS, "mmdino.detectors", "mmdino.backbones")
 TASK_UTILS = _child(stock.TASK_UTILS, "mmdino.matching")
 HOOKS = _child(stock.HOOKS, "mmdino.engine")
 OPTIMIZERS = _child(stock.OPTIMIZERS, "mmdino.engine")

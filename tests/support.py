@@ -48,6 +48,26 @@ def small_dino(**edits):
     return edited(edited(model, small), {k.replace("__", "."): v for k, v in edits.items()})
 
 
+def small_dense(kind, dropout=0.0, **edits):
+    """The same of mmdet's DETR or DAB-DETR."""
+    name = {"detr": "detr/detr_r50_8xb2-150e", "dab": "dab_detr/dab-detr_r50_8xb2-50e"}[kind]
+    model = Config.fromfile(STOCK_CONFIGS / f"{name}_coco.py").model
+    small = {
+        "num_queries": 30,
+        "backbone": {"depth": 18, "base_channels": 8, "init_cfg": None},
+        "neck.in_channels": [64],
+        "bbox_head.num_classes": CLASSES,
+        "test_cfg.max_per_img": 20,
+    }
+    for stack, layers in (("encoder", 2), ("decoder", 3)):
+        small[f"{stack}.num_layers"] = layers
+        small[f"{stack}.layer_cfg.ffn_cfg"] = {"feedforward_channels": 48, "ffn_drop": dropout}
+        for attention in model[stack].layer_cfg.values():
+            if "dropout" in attention:
+                attention.dropout = dropout
+    return edited(edited(model, small), {k.replace("__", "."): v for k, v in edits.items()})
+
+
 def build(config, kind=None):
     config = copy.deepcopy(config)
     config["type"] = kind or config["type"]

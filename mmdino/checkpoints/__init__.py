@@ -1,1 +1,1 @@
-"""Read checkpoints safely, and convert those of other code bases."""
+"""Fetch checkpoints, and read them safely."""

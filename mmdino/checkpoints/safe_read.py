@@ -13,6 +13,7 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.utils import digit_version
 
+CONFIG_TEXT = "config_text"
 SAFE_LOADING = digit_version(torch.__version__) >= digit_version("2.6.0")
 
 
@@ -41,7 +42,7 @@ def _plain_data() -> list[Any]:
 
 
 def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
-    """The file's content, less any config text, which mmengine would evaluate."""
+    """The file's content. Config text, which mmengine would evaluate, moves to `CONFIG_TEXT`."""
     try:
         checkpoint = _deserialise(path, map_location)
     except Exception as error:  # a damaged file fails with whatever its bytes lead to
@@ -56,8 +57,8 @@ def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
     if isinstance(checkpoint, dict):
         hub = _entry(checkpoint, "message_hub")
         for holder in (_entry(checkpoint, "meta"), _entry(hub, "runtime_info")):
-            holder.pop("cfg", None)
-            holder.pop("config", None)
+            for key in holder.keys() & {"cfg", "config"}:
+                holder[CONFIG_TEXT] = holder.pop(key)
         scalars = _entry(hub, "log_scalars")
         for name, stored in scalars.items():
             if isinstance(stored, _StoredHistory):

@@ -15,7 +15,7 @@ def fetch(address: str) -> Path:
         return _from_url(address)
     path = Path(address).expanduser()
     if not path.is_file():
-        raise FileNotFoundError(f"The checkpoint {path} does not exist, or is not a file.")
+        raise FileNotFoundError(f"{path} does not exist, or is not a file.")
     return path
 
 

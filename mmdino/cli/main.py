@@ -4,9 +4,9 @@ import pickle
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from mmdino.cli import demo
+from mmdino.cli import benchmark, convert, demo, detect
 
-COMMANDS = {"demo": demo}
+COMMANDS = {"demo": demo, "detect": detect, "convert": convert, "benchmark": benchmark}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

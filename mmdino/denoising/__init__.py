@@ -1,5 +1,5 @@
 """Noised copies of the ground truth, as extra queries that the decoder learns to repair."""
 
-from mmdino.denoising.generators import CdnQueryGenerator, DenoisingGenerator
+from mmdino.denoising.generators import CdnQueryGenerator, DenoisingGenerator, DnQueryGenerator
 
-__all__ = ["CdnQueryGenerator", "DenoisingGenerator"]
+__all__ = ["CdnQueryGenerator", "DenoisingGenerator", "DnQueryGenerator"]

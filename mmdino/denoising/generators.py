@@ -5,11 +5,12 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdino.boxes import logit
 from mmdino.denoising.groups import Grouping, attention_mask
-from mmdino.denoising.noise import move_corners
+from mmdino.denoising.noise import move_and_resize, move_corners
 from mmdino.records import DenoisingPlan, Divisor, Pairs, Queries, Targets
 from mmdino.registry import MODELS
 from mmdino.runtime import upload
@@ -110,7 +111,7 @@ class CdnQueryGenerator(DenoisingGenerator):
         negative = options.number("negative_noise_scale", 2 * positive, least=positive)
         super().__init__(
             num_classes,
-            Grouping.read(options.child("group_cfg"), options.flag("contrastive", True)),
+            Grouping.read(options.child("group_cfg"), options.flag("contrastive", True), None),
             options.number("label_noise_scale", 0.5, most=2) / 2,
             [positive] * 4,
             [negative] * 4,
@@ -122,3 +123,36 @@ class CdnQueryGenerator(DenoisingGenerator):
 
     def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
         return move_corners(corners, amounts)
+
+
+@MODELS.register_module()
+class DnQueryGenerator(DenoisingGenerator):
+    """DN-DETR's denoising. The last channel of a query is 1 if it is a denoising one."""
+
+    def __init__(self, num_classes: int, embed_dims: int, **dn_cfg: Any) -> None:
+        options = Section("dn_cfg", dn_cfg)
+        centre = options.number("center_noise_scale", 0.4)
+        size = options.number("size_noise_scale", 0.4)
+        positive = [centre, centre, size, size]
+        factor = options.number("negative_noise_factor", 2, least=1)
+        super().__init__(
+            num_classes,
+            Grouping.read(options.child("group_cfg"), options.flag("contrastive", False), 5),
+            options.number("label_noise_prob", 0.2, most=1),
+            positive,
+            [factor * bound for bound in positive],
+            options,
+            padding_in_loss=False,
+            divisor="local_pairs",
+        )
+        self.label_embedding = nn.Embedding(num_classes + 1, embed_dims - 1)
+
+    def embed(self, labels: Tensor) -> Tensor:
+        return F.pad(self.label_embedding(labels), (0, 1), value=1)
+
+    def unknown(self) -> Tensor:
+        """(1, E): the content of a query whose class is not given."""
+        return F.pad(self.label_embedding.weight[-1:], (0, 1))
+
+    def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
+        return move_and_resize(corners, amounts)

@@ -19,10 +19,10 @@ class Grouping:
     positives: int  # with no fixed count, as many groups as keep the positives within this
 
     @classmethod
-    def read(cls, section: Section, contrastive: bool) -> "Grouping":
-        if not section.flag("dynamic", True):
+    def read(cls, section: Section, contrastive: bool, default_groups: int | None) -> "Grouping":
+        if not section.flag("dynamic", default_groups is None):
             section.take("num_dn_queries")  # inherited from a base config, and without effect
-            return cls(contrastive, section.count("num_groups"), 0)
+            return cls(contrastive, section.count("num_groups", default_groups), 0)
         if section.take("num_groups") is not None:
             raise section.error("num_groups", "None unless dynamic=False")
         return cls(contrastive, None, section.count("num_dn_queries", 100))

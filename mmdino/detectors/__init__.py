@@ -1,5 +1,8 @@
 """Detectors wire the parts together, and speak mmdet's DetDataSample."""
 
+from mmdino.detectors.detr import DETR
 from mmdino.detectors.dino import DINO
+from mmdino.detectors.dn_deformable_detr import DNDeformableDETR
+from mmdino.detectors.dn_detr import DNDETR
 
-__all__ = ["DINO"]
+__all__ = ["DETR", "DINO", "DNDETR", "DNDeformableDETR"]

@@ -11,6 +11,7 @@ from torch import nn
 from mmdino.heads import SetHead
 from mmdino.heads.detections import DetectionSettings
 from mmdino.layers.options import (
+    ConditionalOptions,
     CrossAttention,
     DecoderOptions,
     DeformableOptions,
@@ -154,6 +155,28 @@ def read_decoder(
         _read_stack(decoder, layer, width),
         read_self_attention(layer.child("self_attn_cfg"), width),
         read_cross_attention(layer.child("cross_attn_cfg"), width),
+    )
+
+
+def read_conditional_decoder(
+    decoder: Section, width: int
+) -> tuple[DecoderOptions[DenseOptions], ConditionalOptions]:
+    keeps_positions = {}
+
+    def read_attention(section: Section, width: int, cross: bool) -> DenseOptions:
+        section.choice("cross_attn", cross)
+        keeps_positions[cross] = section.flag("keep_query_pos", False)
+        dropouts = (section.number(key, 0, most=1) for key in ("attn_drop", "proj_drop"))
+        return DenseOptions(width, _heads(section, width), *dropouts)
+
+    options = read_decoder(
+        decoder, width, partial(read_attention, cross=True), partial(read_attention, cross=False)
+    )
+    decoder.choice("query_dim", 4)
+    return options, ConditionalOptions(
+        decoder.choice("query_scale_type", "cond_elewise", "cond_scalar", "fix_elewise"),
+        decoder.flag("with_modulated_hw_attn", True),
+        keeps_positions[True],
     )
 
 

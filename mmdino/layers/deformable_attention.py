@@ -35,11 +35,15 @@ class DeformableAttention(nn.Module):
         steps = torch.arange(1, points + 1)[:, None]
         self.sampling_offsets.bias.view(*self.samples, 2).copy_(directions[:, None, None] * steps)
 
+    def aim(self, query: Tensor) -> tuple[Tensor, Tensor]:
+        """The offsets of each query's points, and the logits of their weights."""
+        offsets = self.sampling_offsets(query).view(-1, *self.samples, 2)
+        return offsets, self.attention_weights(query).view(-1, *self.samples)
+
     def forward(self, query: Tensor, anchors: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
         """(R, E) queries with (R, 2 or 4) anchors, and (N, E) tokens -> (R, E)."""
         value = self.value_proj(tokens).unflatten(1, (self.options.heads, -1))
-        query = query.to(value.dtype)  # autocast would cast it once for each layer that reads it
-        offsets = self.sampling_offsets(query).view(-1, *self.samples, 2)
-        logits = self.attention_weights(query).view(-1, *self.samples)
+        # Autocast would cast the query once for each layer that reads it.
+        offsets, logits = self.aim(query.to(value.dtype))
         mixed = packed_deformable_attention(value, layout, offsets, logits, anchors)
         return F.dropout(self.output_proj(mixed), self.options.dropout, self.training)

@@ -1,10 +1,20 @@
 """Attention of every query to every key, through PyTorch's fused kernel."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdino.layers.options import DenseOptions
+
+
+class Memory(NamedTuple):
+    """A dense encoder's output."""
+
+    tokens: Tensor  # (B, S, E)
+    positions: Tensor  # (B, S, E)
+    bias: Tensor | None  # (B, 1, 1, S): hides the padding
 
 
 def as_bias(blocked: Tensor | None, like: Tensor) -> Tensor | None:

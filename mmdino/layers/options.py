@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from torch import nn
 
@@ -23,6 +23,13 @@ class DeformableOptions:
     points: int
     value_width: int
     dropout: float
+
+
+@dataclass(frozen=True)
+class ConditionalOptions:
+    scale: Literal["cond_elewise", "cond_scalar", "fix_elewise"]  # of the code of anchors' centres
+    modulated: bool  # by anchors' sizes
+    keep_query_positions: bool  # in cross-attention after the first layer
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+_base_ = "detr_r50_8xb2-500e_coco.py"
+
+model = dict(backbone=dict(type="mmdino.ResNetDC5"))

@@ -1,0 +1,5 @@
+Import:
+  - configs/detr/metafile.yml
+  - configs/dab_detr/metafile.yml
+  - configs/dn_detr/metafile.yml
+  - configs/dino/metafile.yml

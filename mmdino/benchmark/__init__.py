@@ -1,0 +1,1 @@
+"""Compare any mmdet models on the same made-up batches."""

@@ -1,0 +1,38 @@
+"""Floating-point operations of a forward pass: products, convolutions and attention."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from mmcv.ops import MultiScaleDeformableAttention
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from mmdino.layers.deformable_attention import DeformableAttention
+
+
+def count_flops(model: nn.Module, run: Callable[[], Any]) -> int:
+    """A multiplication and an addition are two. Papers often count them as one."""
+    sampling = []
+
+    def watch(attention: Any) -> Callable[..., None]:
+        def hook(module: nn.Module, inputs: Any, logits: Tensor) -> None:
+            heads = getattr(attention, "num_heads", None) or attention.options.heads
+            head_width = attention.value_proj.out_features // heads
+            sampling.append(math.prod(logits.shape) * 4 * head_width * 2)  # four cells a point
+
+        return hook
+
+    # torch counts fused attention on CUDA, but not on the CPU.
+    fused = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+    formulas = {fused: lambda q, k, v, *args, **kwargs: sdpa_flop_count(q, k, v)}
+    with ExitStack() as stack:
+        for module in model.modules():
+            if isinstance(module, MultiScaleDeformableAttention | DeformableAttention):
+                stack.enter_context(module.attention_weights.register_forward_hook(watch(module)))
+        counter = FlopCounterMode(display=False, custom_mapping=formulas if fused else None)
+        with counter:
+            run()
+    return counter.get_total_flops() + sum(sampling)

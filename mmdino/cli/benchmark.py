@@ -1,0 +1,63 @@
+"""Compare the size, speed and memory of mmdet models, with no data or weights."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from mmengine.config import DictAction
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("configs", nargs="+", metavar="CONFIG", help="a file, or the name of one of mmdino's")
+    add("--against-stock", action="store_true", help="also run each config's stock mmdet twin")
+    add("--device", help="cpu, cuda, cuda:1... (the GPU if there is one)")
+    add(
+        "--precision",
+        nargs="+",
+        default=["float32"],
+        choices=["float32", "tf32", "float16", "bfloat16"],
+        help="each model runs at each of these (float32)",
+    )
+    add("--test-batch", type=int, nargs="*", default=[1], help="images a step; none skips it (1)")
+    add("--train-batch", type=int, nargs="*", default=[2], help="the same for training (2)")
+    add("--test-size", type=int, default=800, help="the images' short side (800)")
+    add("--train-size", type=int, default=800, help="the largest short side in training (800)")
+    add("--steps", type=int, help="timed steps (7 on a CPU, 50 on a GPU)")
+    add("--warmup", type=int, help="untimed steps before them (1 on a CPU, 20 on a GPU)")
+    add("--cfg-options", nargs="+", action=DictAction, default={}, metavar="KEY=VALUE")
+    add("--json", type=Path, metavar="FILE", help="write the figures here too")
+
+
+def run(args: Namespace) -> None:
+    import torch
+
+    from mmdino import zoo
+    from mmdino.benchmark import report
+    from mmdino.benchmark.comparison import Task, compare
+    from mmdino.benchmark.rival import read_entries
+    from mmdino.benchmark.timing import describe_hardware
+
+    device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    steps, warmup = (7, 1) if device.type == "cpu" else (50, 20)
+    steps = steps if args.steps is None else args.steps
+    warmup = warmup if args.warmup is None else args.warmup
+    tasks = [Task("infer", images, args.test_size) for images in sorted(args.test_batch)]
+    tasks += [Task("train", images, args.train_size) for images in sorted(args.train_batch)]
+    if not tasks or min(steps, warmup + 1, *(min(t.images, t.short_side) for t in tasks)) < 1:
+        raise ValueError("Give at least one batch size. Batches, sizes and steps must be positive.")
+    if args.json and not args.json.parent.is_dir():
+        raise FileNotFoundError(f"The folder of --json, {args.json.parent}, does not exist.")
+    entries = [
+        replace(entry, precision=precision)
+        for config in args.configs
+        for entry in read_entries(zoo.locate(config), args.cfg_options, args.against_stock)
+        for precision in args.precision
+    ]
+    results, hardware = compare(entries, tasks, device, steps, warmup), describe_hardware(device)
+    print(report.as_table(results, tasks, hardware))
+    if args.json:
+        args.json.write_text(json.dumps(report.as_json(results, hardware), indent=2))
+    if all(result.error for result in results):
+        raise ValueError("Every model failed.")

@@ -1,0 +1,18 @@
+"""What the steps of a conversion hand each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mmengine.config import Config
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+@dataclass
+class Converted:
+    layout: str  # as it is named to the user
+    config: Config
+    state: State  # under our names
+    classes: Sequence[str] | None = None  # None: a row's number is a category id
+    assumed: list[str] = field(default_factory=list)  # settings that the file does not record

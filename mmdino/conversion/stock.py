@@ -1,0 +1,99 @@
+"""Checkpoints that mmdet or mmdino wrote. Their tensors already have our names."""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmdet.datasets import CocoDataset
+from mmengine.config import Config
+
+from mmdino import zoo
+from mmdino.checkpoints.safe_read import CONFIG_TEXT
+from mmdino.conversion.records import Converted, State
+from mmdino.conversion.shapes import class_rows, read_shapes
+
+# Building a config calls whatever its `type` fields name, so a stored one may name only these.
+# Any other part needs the user's own word, through --config.
+PLAIN_PARTS = frozenset(
+    """
+    DINO DETR DABDETR DNDETR DNDeformableDETR DINOHead DETRHead DABDETRHead DetDataPreprocessor
+    ResNet ResNetV1d ResNetDC5 ResNeXt SwinTransformer ChannelMapper BN SyncBN GN LN ReLU PReLU GELU
+    FocalLoss CrossEntropyLoss L1Loss SmoothL1Loss IoULoss GIoULoss DIoULoss CIoULoss
+    HungarianAssigner FocalLossCost ClassificationCost BBoxL1Cost IoUCost
+    LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs
+    """.split()  # noqa: SIM905
+)
+# These name other files to load, or the stores to load them from.
+DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args", "_scope_")
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.List):
+        return [_literal(item) for item in node.elts]
+    if not (isinstance(node, ast.Call) and getattr(node.func, "id", None) == "dict"):
+        value = ast.literal_eval(node)
+        if "{" in ast.unparse(node) and not isinstance(value, str):
+            raise ValueError("a dict in braces")
+        return value
+    values = {word.arg: _literal(word.value) for word in node.keywords if word.arg not in DROPPED}
+    if node.args or str(values.get("type", "BN")).removeprefix("mmdino.") not in PLAIN_PARTS:
+        raise ValueError(f"the part {values.get('type')!r}")
+    return values
+
+
+def _stored_settings(text: str) -> tuple[dict[str, Any], list[Any]]:
+    """The model and its test pipeline, from config text that is parsed and never run."""
+    try:
+        assigned = {
+            ast.unparse(line.targets[0]): line.value
+            for line in ast.parse(text).body
+            if isinstance(line, ast.Assign)
+        }
+        loader = assigned.get("test_dataloader") or assigned["val_dataloader"]
+        words = [node for node in ast.walk(loader) if isinstance(node, ast.keyword)]
+        pipeline = next(word.value for word in words if word.arg == "pipeline")
+        return _literal(assigned["model"]), _literal(pipeline)
+    except (SyntaxError, ValueError, KeyError, StopIteration) as error:
+        raise ValueError(
+            f"Its stored config has more than mmdino will take from a checkpoint ({error}). "
+            "Give the config that it was trained with, as --config."
+        ) from error
+
+
+def _base(state: State) -> str:
+    if "level_embed" in state:
+        return zoo.DINO if "memory_trans_fc.weight" in state else zoo.DN_DEFORMABLE_DETR
+    if "dn_query_generator.label_embedding.weight" in state:
+        return zoo.DN_DETR
+    return zoo.DAB_DETR if "encoder.query_scale.layers.0.weight" in state else zoo.DETR
+
+
+def from_mmdet(state: State, meta: Mapping[str, Any], config_file: Path | None) -> Converted:
+    converted = Converted("mmdet's", zoo.load(_base(state)), state)
+    config = converted.config
+    if config_file is not None or meta.get(CONFIG_TEXT):
+        if config_file is None:
+            config.model, pipeline = _stored_settings(meta[CONFIG_TEXT])
+        else:
+            given = Config.fromfile(config_file)
+            config.model, pipeline = given.model, zoo.test_pipeline(given)
+        config.test_pipeline = pipeline
+        config.val_dataloader.dataset.pipeline = config.test_dataloader.dataset.pipeline = pipeline
+        zoo.make_ours(config.model)
+    else:
+        config.merge_from_dict({f"model.{k}": v for k, v in read_shapes(state, heads=8).items()})
+        config.model.bbox_head.num_classes = class_rows(state) - (_base(state) == zoo.DETR)
+        converted.assumed.append(
+            "the position code, heads and image size of mmdet's base config (else give --config)"
+        )
+    rows = config.model.bbox_head.num_classes
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}
+    if "classes" in names:
+        converted.classes = [str(name) for name in names["classes"]]
+    elif rows == len(CocoDataset.METAINFO["classes"]):
+        converted.classes = CocoDataset.METAINFO["classes"]
+        converted.assumed.append("that its 80 classes are COCO's")
+    else:
+        converted.classes = [f"class {row}" for row in range(rows)]
+    return converted
