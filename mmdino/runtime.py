@@ -8,9 +8,27 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
+from mmengine.utils import digit_version
 from torch import Tensor
 
 Task = TypeVar("Task")
+
+
+def torch_is_at_least(version: str) -> bool:
+    return digit_version(torch.__version__)[:2] >= digit_version(version)[:2]
+
+
+is_compiling = torch.compiler.is_compiling if torch_is_at_least("2.3") else lambda: False
+_gpu_autocast_dtype = (
+    (lambda: torch.get_autocast_dtype("cuda"))
+    if torch_is_at_least("2.4")
+    else torch.get_autocast_gpu_dtype
+)
+
+
+def is_eager_cpu(tensor: Tensor) -> bool:
+    """Whether tricks for the CPU pay: a compiler or a tracer does better with the plain code."""
+    return tensor.is_cpu and not (is_compiling() or torch.jit.is_tracing())
 
 
 @lru_cache(maxsize=1)
@@ -59,10 +77,10 @@ def widen(tensor: Tensor) -> Tensor:
 def autocast_like(tensor: Tensor) -> Tensor:
     """Cast once what autocast would cast again for each layer that reads it."""
     if tensor.is_cuda and torch.is_autocast_enabled():
-        return tensor.to(torch.get_autocast_gpu_dtype())
+        return tensor.to(_gpu_autocast_dtype())
     return tensor
 
 
 def is_float16_autocast() -> bool:
     """Whether overflows are expected, and left to a loss scaler."""
-    return torch.is_autocast_enabled() and torch.get_autocast_gpu_dtype() == torch.float16
+    return torch.is_autocast_enabled() and _gpu_autocast_dtype() == torch.float16

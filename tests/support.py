@@ -81,8 +81,11 @@ def scramble(model):
     Zero layers would hide mistakes, and fresh sampling points lie exactly on cell centres, where
     the gradient jumps and rounding alone picks its side.
     """
+    stored = model.state_dict()
     for name, tensor in {**dict(model.named_parameters()), **dict(model.named_buffers())}.items():
-        if name in model.state_dict() and tensor.is_floating_point():
+        if name == "level_embed":  # stock leaves it uninitialised until init_weights
+            tensor.normal_()
+        if name in stored and tensor.is_floating_point():
             spread = 0.3 / tensor[0].numel() ** 0.5 if tensor.dim() > 1 else 0.1
             tensor.add_(torch.randn_like(tensor) * spread)
     return model

@@ -32,6 +32,10 @@ def count_flops(model: nn.Module, run: Callable[[], Any]) -> int:
         for module in model.modules():
             if isinstance(module, MultiScaleDeformableAttention | DeformableAttention):
                 stack.enter_context(module.attention_weights.register_forward_hook(watch(module)))
+        # The counter stumbles over a view of a trained parameter that has no graph.
+        for parameter in model.parameters():
+            stack.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
         counter = FlopCounterMode(display=False, custom_mapping=formulas if fused else None)
         with counter:
             run()

@@ -77,7 +77,7 @@ class Rival:
         config = Config(copy.deepcopy(entry.config))
         import_modules_from_strings(**config.get("custom_imports", {"imports": []}))
         init_default_scope(config.get("default_scope", "mmdet"))
-        MMLogger.get_current_instance().setLevel(logging.WARNING)
+        MMLogger.get_current_instance().setLevel(logging.ERROR)
         self.model: Any = _random_model(entry.config["model"])
         self.optimiser_config = config.get("optim_wrapper")
         if entry.stock:

@@ -11,10 +11,11 @@ import numpy as np
 import safetensors.torch
 import torch
 from mmengine.logging import HistoryBuffer
-from mmengine.utils import digit_version
+
+from mmdino.runtime import torch_is_at_least
 
 CONFIG_TEXT = "config_text"
-SAFE_LOADING = digit_version(torch.__version__) >= digit_version("2.6.0")
+SAFE_LOADING = torch_is_at_least("2.6")
 
 
 class _StoredHistory:

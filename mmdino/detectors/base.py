@@ -10,6 +10,8 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmdino.backbones.folded import run_backbone
+from mmdino.detectors.compiling import run_step
 from mmdino.heads import SetHead
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Outputs, Predictions, Size, Targets
@@ -43,8 +45,16 @@ class SetDetector(BaseDetector):
     def select_levels(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         raise NotImplementedError
 
+    def forward(
+        self, inputs: Tensor, data_samples: Samples | None = None, mode: str = "tensor"
+    ) -> Any:
+        return run_step(self, BaseDetector.forward, inputs, data_samples, mode)
+
+    def train_step(self, data: Any, optim_wrapper: Any) -> dict[str, Tensor]:
+        return run_step(self, BaseDetector.train_step, data, optim_wrapper)
+
     def extract_feat(self, batch_inputs: Tensor) -> Sequence[Tensor]:
-        maps = self.backbone(batch_inputs)
+        maps = run_backbone(self.backbone, batch_inputs)
         return self.neck(maps) if self.with_neck else maps
 
     def run(

@@ -41,14 +41,14 @@ class Detector:
     ) -> None:
         config, state, self.classes, self.weights = find_model(model)
         zoo.make_ours(config.model)
-        settings = config.model.test_cfg = dict(config.model.get("test_cfg") or {})
+        settings = dict(config.model.get("test_cfg") or {})
         settings["score_thr"] = (
             settings.get("score_thr", SCORE_THR) if score_thr is None else score_thr
         )
         if one_label_per_box:
             settings["one_label_per_box"] = True
         try:
-            built = zoo.build(config.model, state)
+            built = zoo.build({**config.model, "test_cfg": settings}, state)
         except ValueError as error:
             raise ValueError(f"Cannot load {self.weights}. {error}") from error
         if not isinstance(built, SetDetector):

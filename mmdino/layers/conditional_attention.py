@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdino.layers.dense_attention import HeadMixer, Memory
+from mmdino.layers.linear import Linear
 from mmdino.layers.options import DenseOptions
 
 
@@ -11,15 +12,15 @@ class ConditionalAttention(HeadMixer):
     def __init__(self, options: DenseOptions, cross: bool, reads_query_positions: bool) -> None:
         super().__init__(options)
         width = options.width
-        self.qcontent_proj = nn.Linear(width, width)
+        self.qcontent_proj = Linear(width, width)
         if reads_query_positions:
-            self.qpos_proj = nn.Linear(width, width)
-        self.kcontent_proj = nn.Linear(width, width)
-        self.kpos_proj = nn.Linear(width, width)
-        self.v_proj = nn.Linear(width, width)
+            self.qpos_proj = Linear(width, width)
+        self.kcontent_proj = Linear(width, width)
+        self.kpos_proj = Linear(width, width)
+        self.v_proj = Linear(width, width)
         if cross:
-            self.qpos_sine_proj = nn.Linear(width, width)
-        self.out_proj = nn.Linear(width, width)
+            self.qpos_sine_proj = Linear(width, width)
+        self.out_proj = Linear(width, width)
         nn.init.zeros_(self.out_proj.bias)
 
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdino.layers.linear import Linear
 from mmdino.layers.options import DeformableOptions
 from mmdino.ops import Layout, packed_deformable_attention
 
@@ -15,10 +16,10 @@ class DeformableAttention(nn.Module):
         super().__init__()
         self.options = options
         self.samples = options.heads, options.levels, options.points
-        self.sampling_offsets = nn.Linear(options.width, math.prod(self.samples) * 2)
-        self.attention_weights = nn.Linear(options.width, math.prod(self.samples))
-        self.value_proj = nn.Linear(options.width, options.value_width)
-        self.output_proj = nn.Linear(options.value_width, options.width)
+        self.sampling_offsets = Linear(options.width, math.prod(self.samples) * 2)
+        self.attention_weights = Linear(options.width, math.prod(self.samples))
+        self.value_proj = Linear(options.width, options.value_width)
+        self.output_proj = Linear(options.value_width, options.width)
         self.reset_parameters()
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdino.layers.linear import linear
 from mmdino.layers.options import DenseOptions
 
 
@@ -56,10 +57,10 @@ class DenseAttention(HeadMixer):
         weight, shift, width = self.attn.in_proj_weight, self.attn.in_proj_bias, self.options.width
         if query is key:
             (w_qk, w_v), (b_qk, b_v) = weight.split(2 * width), shift.split(2 * width)
-            query, key = F.linear(query, w_qk, b_qk).chunk(2, -1)
+            query, key = linear(query, w_qk, b_qk).chunk(2, -1)
         else:
             (w_q, w_k, w_v), (b_q, b_k, b_v) = weight.chunk(3), shift.chunk(3)
-            query, key = F.linear(query, w_q, b_q), F.linear(key, w_k, b_k)
-        value = F.linear(value, w_v, b_v)
+            query, key = linear(query, w_q, b_q), linear(key, w_k, b_k)
+        value = linear(value, w_v, b_v)
         heads = self.split(query), self.split(key), self.split(value)
         return self.mix(*heads, bias, self.attn.out_proj)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from mmdino.layers.linear import Linear
 from mmdino.layers.options import FeedForwardOptions
 
 
@@ -12,7 +13,7 @@ class MLP(nn.Module):
 
     def __init__(self, *widths: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
@@ -28,12 +29,10 @@ class FeedForward(nn.Module):
         super().__init__()
         widths = [width] + [options.hidden_width] * (options.depth - 1)
         hidden = [
-            nn.Sequential(nn.Linear(*pair), options.activation(), *_dropout(options.dropout))
+            nn.Sequential(Linear(*pair), options.activation(), *_dropout(options.dropout))
             for pair in pairwise(widths)
         ]
-        self.layers = nn.Sequential(
-            *hidden, nn.Linear(widths[-1], width), *_dropout(options.dropout)
-        )
+        self.layers = nn.Sequential(*hidden, Linear(widths[-1], width), *_dropout(options.dropout))
 
     def forward(self, x: Tensor) -> Tensor:
         # On a 3-D input a linear layer returns a view, whose in-place ReLU costs copies backward.

@@ -10,6 +10,11 @@ from torch.utils.checkpoint import checkpoint
 from mmdino.layers.deformable_attention import DeformableAttention
 from mmdino.layers.feed_forward import FeedForward
 from mmdino.layers.options import StackOptions
+from mmdino.runtime import is_eager_cpu
+
+# Hidden numbers at a time on the CPU. Much larger buffers miss the cache, and the allocator takes
+# each afresh from the system, whose page faults cost a third as much as the arithmetic.
+PIECE = 6 << 20
 
 
 class Layer(nn.Module):
@@ -27,10 +32,18 @@ class Layer(nn.Module):
         if cross_attention is not None:
             self.cross_attn = cross_attention
         self.ffn = FeedForward(width, options.feed_forward)
+        self.piece_rows = max(1, PIECE // options.feed_forward.hidden_width)
         self.norms = nn.ModuleList(options.norm() for _ in range(2 + (cross_attention is not None)))
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         """All that follows the last attention."""
+        rows = x.numel() // x.shape[-1]
+        if not is_eager_cpu(x) or rows <= self.piece_rows:
+            return self._finish(x, attended)
+        pieces = (part.flatten(0, -2).chunk(-(-rows // self.piece_rows)) for part in (x, attended))
+        return torch.cat(list(map(self._finish, *pieces))).view_as(x)
+
+    def _finish(self, x: Tensor, attended: Tensor) -> Tensor:
         *_, after_attention, last = self.norms
         x = after_attention(x + attended)
         return last(x + self.ffn(x))

@@ -5,10 +5,10 @@ from functools import cache
 
 import torch
 from mmengine.logging import print_log
-from mmengine.utils import digit_version
 
 from mmdino.ops.dispatch import attend
 from mmdino.ops.layout import build_layout
+from mmdino.runtime import torch_is_at_least
 
 # The kernels that can serve each device, the fastest first (see docs/performance.md).
 CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
@@ -16,7 +16,7 @@ CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
 
 def self_check(kernel: str, device: torch.device) -> None:
     """Raise unless the kernel's output and gradients are the reference's."""
-    if kernel == "triton" and digit_version(torch.__version__) < digit_version("2.6.0"):
+    if kernel == "triton" and not torch_is_at_least("2.6"):
         raise RuntimeError(f"it needs torch 2.6 or later, and this is {torch.__version__}")
     shapes, counts = (((5, 7), (3, 4)), ((4, 6), (2, 3))), (21, 18)
     generator = torch.Generator().manual_seed(0)

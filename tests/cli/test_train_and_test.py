@@ -1,5 +1,6 @@
 """The stock runner, through our tools and through mim."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import pytest
 import torch
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 
+from mmdino import Detector, zoo
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli import train as train_tool
 from mmdino.zoo import CONFIGS
+from tests.support import edited
 
 DEMO = CONFIGS / "demo" / "dino-tiny_shapes.py"
 ONE_EPOCH = ["--cfg-options", "train_cfg.max_epochs=1"]
@@ -120,3 +123,45 @@ def test_a_run_that_stock_dino_began_goes_on_as_ours(tmp_path, capsys):
     assert {
         state["step"].item() for state in read_checkpoint(last)["optimizer"]["state"].values()
     } == {4}
+
+
+@pytest.mark.parametrize("name", [zoo.DETR, zoo.DAB_DETR, zoo.DN_DETR, zoo.DN_DEFORMABLE_DETR])
+def test_each_model_trains_resumes_evaluates_and_detects(name, shapes, tmp_path, capsys):
+    config, model = zoo.load(DEMO), zoo.load(name).model
+    small = {
+        "backbone": {"depth": 18, "base_channels": 8, "init_cfg": None},
+        "neck.in_channels": [16, 32, 64][-len(model.neck.in_channels) :],
+        "encoder.num_layers": 1,
+        "decoder.num_layers": 2,
+        "num_queries": 10,
+        "bbox_head.num_classes": 3,
+    }
+    config.model = edited(model, small)
+    config.dump(tmp_path / "small.py")
+    train(tmp_path / "run", *ONE_EPOCH, config=tmp_path / "small.py")
+    train(tmp_path / "run", "--resume", *TWO_EPOCHS, config=tmp_path / "small.py")
+    log = capsys.readouterr().out
+    assert "resumed epoch: 1, iter: 2" in log and "Epoch(val) [2]" in log
+    detector = Detector(tmp_path / "run", score_thr=0)
+    assert detector.weights.endswith("epoch_2.pth")
+    assert set(detector(shapes / "val" / "0001.jpg").names) <= {"disc", "square", "triangle"}
+
+
+def test_validation_under_ema_sees_the_averaged_weights(tmp_path):
+    config = zoo.load(DEMO)
+    config.custom_hooks = [{"type": "EMAHook", "momentum": 0.5, "update_buffers": True}]
+    config.model.backbone.norm_eval = True
+    config.train_cfg.val_interval = 1
+    config.val_evaluator.outfile_prefix = str(tmp_path / "val")
+    config.dump(tmp_path / "ema.py")
+    train(tmp_path / "run", *TWO_EPOCHS, config=tmp_path / "ema.py")
+    validated = json.loads((tmp_path / "val.bbox.json").read_text())[:20]
+    detector = Detector(tmp_path / "run", score_thr=0)
+    detector.model.backbone.register_forward_hook(lambda *_: None)  # so that nothing is folded
+    found = detector("shapes/val/0001.jpg")
+    assert [box["score"] for box in validated] == pytest.approx(found.scores.tolist(), rel=1e-3)
+
+
+def test_mim_search_finds_every_config():
+    listed = mim("search", "mmdino", "--display-width", 200)
+    assert all(path.stem in listed for path in CONFIGS.glob("*/*_coco.py"))

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# With no network: run the GPU tests and comparisons from the bundle that bundle.sh made.
+# Usage: run.sh [RESULTS_FOLDER]. With no GPU it rehearses on the CPU, at small sizes.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+results=${1:-work_dirs/gpu}
+mkdir -p "$results"
+source benchmarks/gpu/environment.sh
+
+if python3 -c "import torch; exit(not torch.cuda.is_available())"; then
+    python3 benchmarks/gpu/build_mmcv_ops.py build/gpu-bundle "$site"
+    sizes=(--train-batch 2 8 --precision float32 tf32 float16 bfloat16 --steps 30 --warmup 15)
+else
+    sizes=(--test-size 384 --train-size 384 --steps 1)
+fi
+failed=0
+step() {
+    python3 -u -W ignore "${@:2}" 2>&1 | tee "$results/$1.log" || failed=1
+}
+step tests -m pytest -q -m gpu --tb=short --show-capture=no -W ignore
+step op benchmarks/attention_op.py
+step loss benchmarks/matching_and_loss.py
+step operators benchmarks/operator_count.py
+step models -m mmdino benchmark dino-4scale_r50_8xb2-12e_coco --against-stock "${sizes[@]}" \
+    --json "$results/models.json"
+exit $failed

@@ -1,0 +1,24 @@
+"""Linear layers for long runs of tokens."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmdino.runtime import is_eager_cpu
+
+LEAST_ROWS = 512  # below this, oneDNN's set-up outweighs its gain
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """On the CPU, a 1x1 convolution: oneDNN runs those, and beats MKL's product on AMD."""
+    if not is_eager_cpu(x) or x.numel() < LEAST_ROWS * x.shape[-1] or x.dtype != torch.float32:
+        return F.linear(x, weight, bias)
+    pixels = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    result = F.conv2d(pixels, weight[..., None, None], bias)
+    # Unlike a view, this may be changed in place at no cost to the backward pass.
+    return torch.ops.aten._unsafe_view(result.permute(0, 2, 3, 1), (*x.shape[:-1], len(weight)))
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)

@@ -1,0 +1,63 @@
+import copy
+
+import pytest
+import torch
+
+from mmdino.backbones.folded import run_backbone
+from tests.support import assert_same_gradients, build, scramble
+
+SMALL = {"type": "ResNet", "depth": 18, "base_channels": 8, "frozen_stages": 1}
+FROZEN = {"norm_cfg": {"type": "BN", "requires_grad": False}}
+
+
+def norm_calls(network, images):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        maps = run_backbone(network, images)
+    return maps, sum(event.name == "aten::batch_norm" for event in profile.events())
+
+
+@pytest.mark.parametrize(
+    ("edits", "folded"),
+    [
+        (FROZEN, True),
+        ({"depth": 50, "style": "caffe", "frozen_stages": -1}, True),
+        ({"type": "ResNetV1d", "depth": 50, "stem_channels": 8}, True),
+        ({"type": "ResNeXt", "depth": 50, "groups": 2, "base_width": 16}, True),
+        ({"type": "mmdino.ResNetDC5", "depth": 50, **FROZEN}, True),
+        ({"norm_eval": False}, False),
+        ({"with_cp": True, "frozen_stages": -1}, False),
+    ],
+    ids=str,
+)
+def test_same_maps_and_gradients_as_the_backbones_own(edits, folded):
+    stock = scramble(build({**SMALL, **edits})).double()
+    stock.train()
+    ours, images = copy.deepcopy(stock), torch.randn(2, 3, 67, 90, dtype=torch.float64)
+    (found, calls), expected = norm_calls(ours, images), stock(images)
+    assert (calls == 0) == folded
+    torch.testing.assert_close(found, expected)
+    assert [level.requires_grad for level in found] == [level.requires_grad for level in expected]
+    for maps in (found, expected):
+        sum(level.sin().sum() for level in maps).backward()
+    assert_same_gradients(ours, stock, 1e-9)
+
+
+def test_a_users_hook_still_fires():
+    network, seen = build(SMALL), []
+    network.eval()
+    network.layer3[0].conv1.register_forward_hook(lambda *call: seen.append(call))
+    run_backbone(network, torch.randn(1, 3, 32, 32))
+    assert len(seen) == 1
+
+
+@torch.no_grad()
+def test_weights_swapped_behind_the_version_counters_are_seen():
+    network, other = (scramble(build(SMALL)) for _ in range(2))
+    images = torch.randn(1, 3, 32, 32)
+    network.eval(), other.eval()
+    run_backbone(network, images)
+    for mine, theirs in zip(
+        network.state_dict().values(), other.state_dict().values(), strict=True
+    ):
+        mine.data.copy_(theirs)
+    torch.testing.assert_close(run_backbone(network, images), other(images), rtol=1e-4, atol=1e-4)

@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from mmengine.config import Config
+
+from mmdino.benchmark import workload
+from mmdino.benchmark.flops import count_flops
+from mmdino.benchmark.timing import interleave
+from mmdino.cli.main import main
+from mmdino.layers.deformable_attention import DeformableAttention
+from mmdino.layers.dense_attention import DenseAttention
+from mmdino.layers.options import DeformableOptions, DenseOptions
+from mmdino.ops.layout import build_layout
+from tests.support import small_dino
+
+
+def test_box_counts_are_like_cocos_and_sizes_vary():
+    rng = np.random.default_rng(0)
+    counts = [workload.box_count(rng) for _ in range(20000)]
+    assert (np.median(counts), round(np.mean(counts)), max(counts)) == (4, 7, 63)
+    sizes = [size for step in range(100) for size in workload.training_sizes(step, 2, 800)]
+    assert len(set(sizes)) > 100
+    assert (min(map(min, sizes)), max(map(min, sizes)), max(map(max, sizes))) == (480, 800, 1333)
+
+
+def test_rivals_take_turns_and_warm_up_uncounted():
+    order = []
+    rivals = {name: lambda step, name=name: order.append(name) or 10 - step for name in "ab"}
+    assert interleave(rivals, steps=3, warmup=1)["a"] == (8, 7.5, 8.5)
+    assert "".join(order) == "abbaabba"
+
+
+@torch.no_grad()
+def test_flops_count_attention():
+    x = torch.randn(1, 10, 16)
+    dense = DenseAttention(DenseOptions(16, 2, 0, 0))
+    assert count_flops(dense, lambda: dense(x, x, x, None)) == 2 * (4 * 10 * 16 * 16 + 2 * 100 * 16)
+    sparse = DeformableAttention(DeformableOptions(16, 2, 1, 3, 16, 0))
+    layout = build_layout((((2, 5),),), (10,), x.device, "numba")
+    flops = count_flops(sparse, lambda: sparse(x[0], torch.rand(10, 2), x[0], layout))
+    assert flops == 2 * 10 * (16 * (16 + 16 + 12 + 6) + 3 * 4 * 16)
+
+
+def test_the_command_against_stock(tmp_path, capsys):
+    wrapper = {"optimizer": {"type": "AdamW", "lr": 1e-4}}
+    Config({"model": small_dino(), "optim_wrapper": wrapper}).dump(tmp_path / "small.py")
+    flags = ["--test-size", "96", "--train-size", "128", "--steps", "2", "--device", "cpu"]
+    main(
+        ["benchmark", f"{tmp_path}/small.py", "--against-stock", *flags, "--json", f"{tmp_path}/x"]
+    )
+    ours, stock = json.loads((tmp_path / "x").read_text())["models"]
+    assert (ours["error"], stock["error"], stock["stock_twin"]) == (None, None, True)
+    assert ours["parameters"] == stock["parameters"]
+    assert 0.7 * stock["flops"] < ours["flops"] < stock["flops"]
+    mine, theirs = (model["tasks"]["training x2"] for model in (ours, stock))
+    assert mine["speedup_over_stock"] == theirs["seconds"]["median"] / mine["seconds"]["median"]
+    assert "small (stock)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["dn-detr_r50_8xb2-50e_coco", "--against-stock"], "both mmdet and mmdino have"),
+        (["missing.py"], "neither a file nor"),
+        (["dino-tiny_shapes", "--steps", "0"], "must be positive"),
+    ],
+)
+def test_bad_requests_are_refused_at_once(arguments, message, capsys):
+    with pytest.raises(SystemExit):
+        main(["benchmark", *arguments])
+    assert message in capsys.readouterr().err

@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from mmdet.datasets import CocoDataset
+from mmdet.evaluation import CocoMetric as StockCocoMetric
+
+from mmdino.evaluation import CocoMetric
+from tests.support import shared
+
+COCO = CocoDataset.METAINFO["classes"]
+
+
+@pytest.fixture
+def ann_file():
+    return shared("data", "coco", "annotations", "instances_val2017.json")
+
+
+def predictions(ann_file, classes=COCO, copies=12, noise=0.1):
+    """Each true box several times, shifted, with scores coarse enough to tie."""
+    content, samples = json.loads(ann_file.read_text()), []
+    labels = {c["id"]: classes.index(c["name"]) for c in content["categories"]}
+    for image in content["images"]:
+        truth = [box for box in content["annotations"] if box["image_id"] == image["id"]] * copies
+        low, size = torch.tensor([box["bbox"] for box in truth]).float().view(-1, 4).chunk(2, 1)
+        low = low + size * noise * torch.randn_like(low)
+        found = {
+            "bboxes": torch.cat([low, low + size], 1),
+            "scores": torch.rand(len(truth)).round(decimals=2),
+            "labels": torch.tensor([labels[box["category_id"]] for box in truth]).long(),
+        }
+        samples.append({"img_id": image["id"], "ori_shape": (1, 1), "pred_instances": found})
+    return samples
+
+
+def score(kind, ann_file, samples, classes=COCO, **options):
+    metric = kind(str(ann_file), **options)
+    metric.dataset_meta = {"classes": classes}
+    metric.process({}, samples)
+    return metric.evaluate(len(samples))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"classwise": True},
+        {"proposal_nums": (1, 10, 100), "metric_items": ["mAP_50", "AR@100", "AR_s@1000"]},
+        {"iou_thrs": np.array([0.3, 0.5])},
+        {"metric": "proposal"},
+    ],
+    ids=str,
+)
+def test_numbers_are_pycocotools(ann_file, options):
+    samples = predictions(ann_file)
+    expected = score(StockCocoMetric, ann_file, samples, **options)
+    assert 0 < max(expected.values()) <= 1
+    assert score(CocoMetric, ann_file, samples, **options) == pytest.approx(expected, nan_ok=True)
+
+
+def test_written_results_are_stocks(ann_file, tmp_path):
+    samples = predictions(ann_file, copies=1)
+    for kind, name in ((CocoMetric, "ours"), (StockCocoMetric, "stock")):
+        assert not score(
+            kind, ann_file, samples, format_only=True, outfile_prefix=f"{tmp_path}/{name}"
+        )
+    assert (tmp_path / "ours.bbox.json").read_text() == (tmp_path / "stock.bbox.json").read_text()
+
+
+def test_labels_go_by_name_and_annotation_0_can_be_found():
+    ann_file = shared("data", "roboflow_chess", "test", "_annotations.coco.json")
+    classes = [
+        "not in the file",
+        *(c["name"] for c in json.loads(ann_file.read_text())["categories"]),
+    ]
+    samples = predictions(ann_file, classes[::-1], copies=1, noise=0)
+    assert score(CocoMetric, ann_file, samples, classes[::-1])["coco/bbox_mAP"] == 1
+
+
+def test_no_detections_score_zero(ann_file):
+    assert score(CocoMetric, ann_file, predictions(ann_file, copies=0))["coco/bbox_mAP"] == 0
+
+
+def test_mismatches_are_named(ann_file):
+    samples = predictions(ann_file, copies=1)
+    with pytest.raises(ValueError, match="none of the model's classes"):
+        score(CocoMetric, ann_file, samples, ["RBC"])
+    with pytest.raises(ValueError, match="names only 2 classes"):
+        score(CocoMetric, ann_file, samples, COCO[:2])
+    with pytest.raises(ValueError, match="lacks the data set's image -5"):
+        score(CocoMetric, ann_file, [samples[0] | {"img_id": -5}])
