@@ -19,7 +19,8 @@ IMAGES, DETECTIONS, CLASSES = 5000, 300, 80
 
 def make_problem(ann_file: Path) -> list[dict[str, Any]]:
     """A tenth of the detections are near a true box of their class."""
-    samples, annotations = [], []
+    samples = []
+    annotations: list[dict[str, Any]] = []
     for image in range(1, IMAGES + 1):
         truth, found = (
             make_batch(seed, [(48, 64)], CLASSES, boxes)["data_samples"][0].gt_instances

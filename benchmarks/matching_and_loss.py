@@ -26,8 +26,8 @@ def compare(ours: Any, stock: Any, boxes: int) -> None:
     samples = [sample.to(DEVICE) for sample in make_batch(0, SIZES, 80, boxes)["data_samples"]]
     truth, metas = [s.gt_instances for s in samples], [s.metainfo for s in samples]
     pad = partial(Targets.pad, [t.labels for t in truth], [t.bboxes for t in truth], SIZES)
-    nothing = Queries(*(torch.zeros(len(SIZES), 0, width, device=DEVICE) for width in (256, 4)))
-    plan = ours.dn_query_generator(nothing, pad()).denoising
+    content, anchors = (torch.zeros(len(SIZES), 0, width, device=DEVICE) for width in (256, 4))
+    plan = ours.dn_query_generator(Queries(content, anchors), pad()).denoising
     layers, proposals = random_predictions(6, plan.slots + 900), random_predictions(1, 900)
     meta = {"num_denoising_queries": plan.slots, "num_denoising_groups": plan.groups}
     encoder = [part[0] for part in proposals]

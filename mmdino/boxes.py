@@ -23,17 +23,19 @@ def move(boxes: Tensor, deltas: Tensor, eps: float) -> Tensor:
     return (logit(boxes, eps) + deltas).sigmoid()
 
 
-def _area(low: Tensor, high: Tensor) -> Tensor:
-    width, height = (high - low).clamp(min=0).unbind(-1)
+def _area(sides: Tensor, dim: int) -> Tensor:
+    width, height = sides.clamp_(min=0).unbind(dim)
     return width * height
 
 
-def overlap(first: Tensor, second: Tensor, generalised: bool, eps: float = 1e-6) -> Tensor:
-    """IoU or GIoU of corners. `eps` is the least area that is divided by, so give pixels."""
-    (low1, high1), (low2, high2) = first.chunk(2, -1), second.chunk(2, -1)
-    shared = _area(torch.maximum(low1, low2), torch.minimum(high1, high2))
-    union = (_area(low1, high1) + _area(low2, high2) - shared).clamp(min=eps)
+def overlap(
+    first: Tensor, second: Tensor, generalised: bool, eps: float = 1e-6, dim: int = -1
+) -> Tensor:
+    """IoU or GIoU of corners along `dim`. `eps` is the least area divided by, so give pixels."""
+    (low1, high1), (low2, high2) = first.chunk(2, dim), second.chunk(2, dim)
+    shared = _area(torch.minimum(high1, high2).sub_(torch.maximum(low1, low2)), dim)
+    union = (_area(high1 - low1, dim) + _area(high2 - low2, dim)).sub_(shared).clamp_(min=eps)
     if not generalised:
         return shared / union
-    hull = _area(torch.minimum(low1, low2), torch.maximum(high1, high2)).clamp(min=eps)
-    return shared / union - (hull - union) / hull
+    hull = _area(torch.maximum(high1, high2).sub_(torch.minimum(low1, low2)), dim).clamp_(min=eps)
+    return (shared / union).addcdiv_(union, hull).sub_(1)

@@ -8,7 +8,7 @@ from typing import Any
 import mmengine
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmdino.registry import MODELS
 
@@ -57,7 +57,7 @@ def test_pipeline(config: Config) -> list[Any]:
     return copy.deepcopy(dataset.pipeline)
 
 
-def build(model: Mapping[str, Any], state: Mapping[str, Tensor] | None = None) -> nn.Module:
+def build(model: Mapping[str, Any], state: Mapping[str, Tensor] | None = None) -> Any:
     """Unlike mmengine, refuse a `state` that does not fit, instead of logging it."""
     with DefaultScope.overwrite_default_scope("mmdet"):
         built = MODELS.build(copy.deepcopy(model))

@@ -1,6 +1,6 @@
 """Checkpoints of other code bases -> a config and weights of ours."""
 
-from mmdino.conversion.convert import convert
+from mmdino.conversion.layouts import convert
 from mmdino.conversion.records import Converted
 
 __all__ = ["Converted", "convert"]

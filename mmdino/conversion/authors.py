@@ -11,7 +11,7 @@ from mmdino.conversion.shapes import Edits, class_rows, count, read_shapes
 LABEL_TABLE = "dn_query_generator.label_embedding.weight"
 ACTIVATIONS = {"relu": "ReLU", "gelu": "GELU", "prelu": "PReLU", "selu": "SELU"}
 # Settings that change the network but no tensor, and the values that our models have.
-REQUIRED = {
+REQUIRED: dict[str, list[Any]] = {
     "pre_norm": [False],
     "position_embedding": ["sine", "v2"],
     "decoder_sa_type": ["sa"],

@@ -46,7 +46,7 @@ def read_shapes(state: State, heads: int) -> Edits:
     """`state` has our names. The number of attention heads is one thing that no shape shows."""
     inputs = [state[f"neck.convs.{i}.conv.weight"] for i in range(count(state, "neck.convs"))]
     width, levels = len(inputs[0]), len(inputs) + count(state, "neck.extra_convs")
-    edits = _backbone(state, len(inputs)) | {
+    edits: Edits = _backbone(state, len(inputs)) | {
         "num_queries": len(state["query_embedding.weight"]),
         "neck.in_channels": [weight.shape[1] for weight in inputs],
         "neck.out_channels": width,

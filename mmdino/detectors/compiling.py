@@ -15,7 +15,7 @@ from mmdino.runtime import is_compiling, torch_is_at_least
 
 
 @torch.compiler.disable
-def _with_compiled_layers(model: nn.Module, method: Callable[..., Any], *args: Any) -> Any:
+def _with_compiled_layers(model: Any, method: Callable[..., Any], *args: Any) -> Any:
     if not torch_is_at_least("2.6"):
         raise RuntimeError(f"compile needs torch 2.6 or later, and this is {torch.__version__}.")
     for stack in (model.encoder, model.decoder):

@@ -53,7 +53,7 @@ class CocoMetric(StockCocoMetric):
         evaluation.params.iouThrs = np.atleast_1d(self.iou_thrs).tolist()
         evaluation.evaluate()
         evaluation.accumulate()
-        arrays = evaluation.eval
+        arrays: Any = evaluation.eval
         names = {number: name for name, number in ids.items()}
         return self._report(arrays["precision"], arrays["recall"], [names[i] for i in scored])
 
@@ -128,8 +128,8 @@ def _numbered(
         np.concatenate([found[key] for found in predictions])
         for key in ("bboxes", "scores", "labels")
     )
-    owners = [images[found["img_id"]] for found in predictions]
-    owners = np.repeat(owners, [len(found["scores"]) for found in predictions])
+    numbers = [images[found["img_id"]] for found in predictions]
+    owners = np.repeat(numbers, [len(found["scores"]) for found in predictions])
     low, high = np.hsplit(corners.astype(np.float64), 2)
     category_ids = np.array([number or 0 for number in categories])[labels]
     return truth, np.column_stack([owners, low, high - low, scores, category_ids])

@@ -13,6 +13,7 @@ from mmdet.models import losses as stock
 from torch import Tensor
 
 from mmdino.boxes import overlap, to_corners
+from mmdino.heads.focal import FocalLoss
 from mmdino.records import Pairs, Predictions, Targets
 from mmdino.runtime import upload
 
@@ -69,26 +70,14 @@ class Supervision:
         every[torch.arange(layers, device=values.device)[:, None], self.rows] = values
         return every
 
-    def sum_counted(self, losses: Tensor) -> Tensor:
-        """(K, B * Q, ...) or the same flattened -> (K,)."""
-        if self.counted is not None:
-            losses = losses.reshape(len(losses), self.counted.numel(), -1 if losses.numel() else 0)
-            losses = losses * self.counted.view(-1, 1)
-        return losses.flatten(1).sum(1)
-
 
 def _is(loss: Any, *kinds: type) -> bool:
     return type(loss) in kinds and loss.reduction == "mean"
 
 
 def _focal(loss: Any, given: Supervision) -> Tensor:
-    logits = given.logits.flatten(1)
     hits = given.rows * given.logits.shape[3] + given.labels
-    # So low a logit costs nothing as background. Subtracting the hits afterwards would cancel.
-    background, objects = logits.scatter(1, hits, -1e4), -logits.gather(1, hits)
-    background = given.sum_counted(background.sigmoid().pow(loss.gamma) * F.softplus(background))
-    objects = (objects.sigmoid().pow(loss.gamma) * F.softplus(objects)).sum(1)
-    return torch.lerp(background, objects, loss.alpha)
+    return FocalLoss.apply(given.logits, hits, given.counted, loss.gamma, loss.alpha)
 
 
 def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
@@ -104,11 +93,13 @@ def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
     else:
         each = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), weights, reduction="none")
         each = each.view_as(labels)
-    return given.sum_counted(each)
+    if given.counted is not None:
+        each = each * given.counted.view(-1, *[1] * loss.use_sigmoid)
+    return each.flatten(1).sum(1)
 
 
 def class_loss(loss: Any, given: Supervision, classes: int, divisor: Divisor) -> Tensor:
-    if _is(loss, stock.FocalLoss) and not loss.activated and loss.gamma >= 1:
+    if _is(loss, stock.FocalLoss) and not loss.activated:
         return _focal(loss, given) * (loss.loss_weight / divisor)
     if _is(loss, stock.CrossEntropyLoss) and not loss.use_mask and loss.ignore_index is None:
         return _cross_entropy(loss, given, classes) * (loss.loss_weight / divisor)

@@ -7,6 +7,7 @@ without a transpose.
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from mmdet.models.task_modules.assigners import match_cost as stock
 from mmengine.structures import InstanceData
 from torch import Tensor
@@ -15,13 +16,16 @@ from mmdino.boxes import overlap, to_corners
 from mmdino.records import Predictions, Targets
 
 Cost = Callable[[Any, Predictions, Targets], Tensor]
+PIECE = 1 << 19  # costs at a time on the CPU, which keeps the temporaries in its cache
 
 
 def _of_true_class(scores: Tensor, targets: Targets) -> Tensor:
-    layers, _, queries, _ = scores.shape
-    return scores.transpose(2, 3).gather(
-        2, targets.labels[..., None].expand(layers, -1, -1, queries)
+    _, images, _, classes = scores.shape
+    rows = (
+        targets.labels + torch.arange(0, images * classes, classes, device=scores.device)[:, None]
     )
+    by_class = scores.transpose(2, 3).flatten(1, 2)
+    return by_class.index_select(1, rows.flatten()).unflatten(1, rows.shape)
 
 
 def _focal(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
@@ -41,17 +45,23 @@ def _softmax(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
     return -_of_true_class(predictions.logits.softmax(-1), targets)
 
 
+def _planes(predicted: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
+    """(4, K, B, 1, Q) and (4, 1, B, M, 1): with the coordinates last, nothing would vectorise."""
+    predicted, true = (boxes.movedim(-1, 0).contiguous() for boxes in (predicted, true))
+    return predicted[..., None, :], true[:, None, ..., None]
+
+
 def _l1(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
     if cost.box_format == "xywh":
         predicted, true = predictions.boxes, targets.boxes
     else:
         predicted, true = to_corners(predictions.boxes), targets.corners
-    return (predicted[:, :, None] - true[:, :, None]).abs_().sum(-1)
+    return torch.sub(*_planes(predicted, true)).abs_().sum(0)
 
 
 def _iou(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
     pixels = to_corners(predictions.boxes) * targets.scales
-    return -overlap(pixels[:, :, None], targets.pixels[:, :, None], cost.iou_mode == "giou")
+    return overlap(*_planes(pixels, targets.pixels), cost.iou_mode == "giou", dim=0).neg_()
 
 
 def batched_form(cost: Any) -> Cost | None:
@@ -85,9 +95,11 @@ def _one_by_one(cost: Any, predictions: Predictions, targets: Targets) -> Tensor
 def total_cost(costs: list[Any], predictions: Predictions, targets: Targets) -> Tensor:
     layers, images, queries, _ = predictions.boxes.shape
     total = predictions.boxes.new_zeros(layers, images, targets.labels.shape[1], queries)
-    for cost in costs:
-        if form := batched_form(cost):
-            total.add_(form(cost, predictions, targets), alpha=cost.weight)
-        else:
-            total.add_(_one_by_one(cost, predictions, targets))
+    step = max(1, PIECE // max(1, total[0].numel())) if total.is_cpu else layers
+    for piece, *parts in zip(*(x.split(step) for x in (total, *predictions)), strict=True):
+        for cost in costs:
+            if form := batched_form(cost):
+                piece.add_(form(cost, Predictions(*parts), targets), alpha=cost.weight)
+            else:
+                piece.add_(_one_by_one(cost, Predictions(*parts), targets))
     return total

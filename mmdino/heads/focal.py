@@ -1,0 +1,42 @@
+"""The sigmoid focal loss, summed for each layer."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+IGNORED = -1e4  # so low a logit costs nothing as background, and has no slope
+
+
+def _as_background(logits: Tensor, gamma: float, weight: float) -> tuple[Tensor, Tensor]:
+    """Each row's sum of weight * p^gamma * -log(1 - p), and its slopes. `logits` is used up."""
+    losses = F.softplus(logits)
+    p = logits.sigmoid_()
+    focus = p.pow(gamma).mul_(weight)
+    totals = losses.mul_(focus).sum(1)
+    return totals, losses.mul_(gamma).lerp_(focus, p)
+
+
+class FocalLoss(torch.autograd.Function):
+    """The slopes come from the forward pass's own terms, in a third of autograd's passes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, hits: Tensor, counted: Tensor | None, gamma: float, alpha: float
+    ) -> Tensor:
+        """(K, B, Q, C) logits, (K, T) true places in B * Q * C, and the (B, Q) queries in use."""
+        others = logits.clone(memory_format=torch.contiguous_format)
+        if counted is not None:
+            others.masked_fill_(~counted[..., None], IGNORED)
+        others = others.flatten(1)
+        objects, object_slopes = _as_background(others.gather(1, hits).neg_(), gamma, alpha)
+        background, slopes = _as_background(others.scatter_(1, hits, IGNORED), gamma, 1 - alpha)
+        ctx.save_for_backward(slopes.scatter_(1, hits, object_slopes.neg_()).view(logits.shape))
+        return objects + background
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.saved_tensors[0] * grad.view(-1, 1, 1, 1), None, None, None, None
