@@ -21,7 +21,7 @@ RECALLS = ("AR@100", "AR@300", "AR@1000", "AR_s@1000", "AR_m@1000", "AR_l@1000")
 class CocoMetric(StockCocoMetric):
     """Takes stock's options, and leaves it all but `metric="bbox"` with an `ann_file`.
 
-    Labels meet the file's categories by name, where stock goes by their order.
+    Labels meet the file's categories by name, so a class that the file lacks shifts no other.
     """
 
     def __init__(self, ann_file: str | None = None, **options: Any) -> None:
@@ -30,6 +30,27 @@ class CocoMetric(StockCocoMetric):
         if unknown := set(self.metric_items or ()) - {*PRECISIONS, *RECALLS}:
             raise ValueError(f"metric_items has {unknown}; it takes {PRECISIONS + RECALLS}.")
 
+    @property
+    def dataset_meta(self) -> Any:
+        return self._dataset_meta
+
+    @dataset_meta.setter
+    def dataset_meta(self, meta: Any) -> None:
+        """The runner sets this before its first step, so a mismatch costs no training."""
+        self._dataset_meta = meta
+        if self.ann_file is None:
+            return
+        classes, categories = meta["classes"], self._coco_api.dataset["categories"]
+        in_file = [c["name"] for c in categories if c["name"] in classes]
+        if not in_file:
+            raise ValueError(f"{self.ann_file} has none of the model's classes, {classes}.")
+        if in_file != [name for name in classes if name in in_file]:
+            raise ValueError(
+                f"metainfo.classes is {tuple(classes)}, but {self.ann_file} has them in the order "
+                f"{tuple(in_file)}. CocoDataset labels by the file's order, so detections would "
+                "get the wrong names. List them in that order."
+            )
+
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         if self.ann_file is None or self.metrics != ["bbox"]:
             return super().compute_metrics(results)
@@ -37,8 +58,6 @@ class CocoMetric(StockCocoMetric):
         ids = {category["name"]: category["id"] for category in dataset["categories"]}
         self.cat_ids = [ids.get(name) for name in classes]
         scored = sorted({ids[name] for name in classes if name in ids})
-        if not scored:
-            raise ValueError(f"{self.ann_file} has none of the model's classes, {classes}.")
         predictions = [self._in_file(found) for _, found in results]
         if self.outfile_prefix is not None:
             self.results2json(predictions, self.outfile_prefix)

@@ -67,14 +67,14 @@ def test_written_results_are_stocks(ann_file, tmp_path):
     assert (tmp_path / "ours.bbox.json").read_text() == (tmp_path / "stock.bbox.json").read_text()
 
 
-def test_labels_go_by_name_and_annotation_0_can_be_found():
+def test_a_class_that_the_file_lacks_shifts_no_other_and_annotation_0_counts():
     ann_file = shared("data", "roboflow_chess", "test", "_annotations.coco.json")
     classes = [
         "not in the file",
         *(c["name"] for c in json.loads(ann_file.read_text())["categories"]),
     ]
-    samples = predictions(ann_file, classes[::-1], copies=1, noise=0)
-    assert score(CocoMetric, ann_file, samples, classes[::-1])["coco/bbox_mAP"] == 1
+    samples = predictions(ann_file, classes, copies=1, noise=0)
+    assert score(CocoMetric, ann_file, samples, classes)["coco/bbox_mAP"] == 1
 
 
 def test_no_detections_score_zero(ann_file):
@@ -85,6 +85,8 @@ def test_mismatches_are_named(ann_file):
     samples = predictions(ann_file, copies=1)
     with pytest.raises(ValueError, match="none of the model's classes"):
         score(CocoMetric, ann_file, samples, ["RBC"])
+    with pytest.raises(ValueError, match=r"in the order \('person', 'car'\)"):
+        score(CocoMetric, ann_file, samples, ["car", "person"])
     with pytest.raises(ValueError, match="names only 2 classes"):
         score(CocoMetric, ann_file, samples, COCO[:2])
     with pytest.raises(ValueError, match="lacks the data set's image -5"):
