@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import mmdet
 import mmengine
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
@@ -13,6 +14,7 @@ from torch import Tensor
 from mmdino.registry import MODELS
 
 CONFIGS = Path(__file__).parent / ".mim" / "configs"
+STOCK_CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
 DINO = "dino/dino-4scale_r50_8xb2-12e_coco.py"
 DETR = "detr/detr_r50_8xb2-150e_coco.py"
 DAB_DETR = "dab_detr/dab-detr_r50_8xb2-50e_coco.py"
@@ -28,13 +30,13 @@ def load(name: str) -> Config:
 
 
 def locate(config: str) -> Path:
-    """The file itself, or else the one of ours that has its name."""
+    """The file itself, or else the one of ours or of mmdet's that has its name."""
     if Path(config).is_file():
         return Path(config)
-    for path in CONFIGS.glob("*/*.py"):
+    for path in (*CONFIGS.glob("*/*.py"), *STOCK_CONFIGS.glob("*/*.py")):
         if config in (path.name, path.stem):
             return path
-    raise FileNotFoundError(f"{config} is neither a file nor the name of one of mmdino's configs.")
+    raise FileNotFoundError(f"{config} is neither a file nor the name of an installed config.")
 
 
 def published() -> dict[str, tuple[Path, str]]:

@@ -4,7 +4,6 @@ import copy
 from pathlib import Path
 from unittest import mock
 
-import mmdet
 import pytest
 import torch
 from mmdet.registry import MODELS
@@ -12,8 +11,9 @@ from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 
+from mmdino.zoo import STOCK_CONFIGS
+
 ROOT = Path(__file__).resolve().parents[1]
-STOCK_CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
 CLASSES = 5
 
 

@@ -10,7 +10,7 @@ from mmengine.config import DictAction
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("configs", nargs="+", metavar="CONFIG", help="a file, or the name of one of mmdino's")
+    add("configs", nargs="+", metavar="CONFIG", help="a file, or the name of mmdino's or mmdet's")
     add("--against-stock", action="store_true", help="also run each config's stock mmdet twin")
     add("--device", help="cpu, cuda, cuda:1... (the GPU if there is one)")
     add(
