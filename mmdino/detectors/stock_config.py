@@ -177,6 +177,7 @@ def read_conditional_decoder(
         decoder.choice("query_scale_type", "cond_elewise", "cond_scalar", "fix_elewise"),
         decoder.flag("with_modulated_hw_attn", True),
         keeps_positions[True],
+        decoder.number("initial_focus", 0),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from mmdino.layers.anchor_decoder import Refinement, Regress
@@ -59,6 +60,22 @@ class ConditionalDecoder(Stack):
         self.ref_point_head = MLP(2 * width, width, width)
         self.ref_anchor_head = MLP(width, width, 2) if conditions.modulated else None
         self.reset_parameters()
+        if conditions.initial_focus:
+            self._focus_on_anchors(conditions.initial_focus)
+
+    @torch.no_grad()
+    def _focus_on_anchors(self, gain: float) -> None:
+        """Project anchors' and cells' codes alike, so that their product peaks at the anchor."""
+        for attention in self.modules():
+            if isinstance(attention, ConditionalCrossAttention):
+                attention.qpos_sine_proj.weight.copy_(gain * attention.kpos_proj.weight)
+                attention.qpos_sine_proj.bias.zero_()
+        if isinstance(self.query_scale, nn.Embedding):
+            self.query_scale.weight.fill_(1)
+        else:
+            weight, bias = self.query_scale.layers[-1].parameters()
+            weight.zero_()
+            bias.fill_(1)
 
     def _places(self, index: int, content: Tensor, anchors: Tensor, code: Tensor) -> Tensor:
         """The code of the anchor's centre, sharpened along each axis on which it is small."""

@@ -30,6 +30,7 @@ class ConditionalOptions:
     scale: Literal["cond_elewise", "cond_scalar", "fix_elewise"]  # of the code of anchors' centres
     modulated: bool  # by anchors' sizes
     keep_query_positions: bool  # in cross-attention after the first layer
+    initial_focus: float  # how sharply untrained queries attend to their anchors; 0: at random
 
 
 @dataclass(frozen=True)

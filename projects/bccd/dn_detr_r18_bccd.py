@@ -6,20 +6,19 @@ _ffn = dict(embed_dims=128, feedforward_channels=512, act_cfg=dict(type="PReLU")
 model = dict(
     _delete_=True,
     type="mmdino.DNDETR",
-    num_queries=60,
+    num_queries=120,
     data_preprocessor=_base_.model.data_preprocessor,
     backbone=dict(
         _base_.model.backbone, num_stages=3, strides=(1, 2, 2), dilations=(1, 1, 1), out_indices=[2]
     ),
-    neck=dict(
-        type="ChannelMapper", in_channels=[256], kernel_size=1, out_channels=128, act_cfg=None
-    ),
-    encoder=dict(num_layers=2, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
+    neck=dict(_base_.model.neck, in_channels=[256], out_channels=128, num_outs=1),
+    encoder=dict(num_layers=1, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
     decoder=dict(
-        num_layers=3,
+        num_layers=2,
+        initial_focus=30,
         layer_cfg=dict(self_attn_cfg=_attention, cross_attn_cfg=_attention, ffn_cfg=_ffn),
     ),
-    positional_encoding=dict(normalize=True, temperature=20),
+    positional_encoding=dict(normalize=True, temperature=10000, offset=-0.5),
     bbox_head=dict(_base_.model.bbox_head, type="DABDETRHead"),
     dn_cfg=dict(group_cfg=dict(num_groups=5)),
     train_cfg=_base_.model.train_cfg,
@@ -27,6 +26,9 @@ model = dict(
 )
 del _attention, _ffn
 
-optim_wrapper = dict(optimizer=dict(lr=4e-4))
-train_cfg = dict(max_epochs=20, val_interval=4)
-param_scheduler = [dict(type="MultiStepLR", by_epoch=True, milestones=[16], gamma=0.1)]
+# Anchors start at half the image's size, and have few steps in which to shrink.
+optim_wrapper = dict(
+    optimizer=dict(lr=4e-4), paramwise_cfg=dict(custom_keys=dict(query_embedding=dict(lr_mult=20)))
+)
+train_cfg = dict(max_epochs=16, val_interval=4)
+param_scheduler = [dict(type="MultiStepLR", by_epoch=True, milestones=[13], gamma=0.1)]

@@ -78,3 +78,20 @@ def test_dc5_has_torchvisions_dilations():
     backbone = build({"type": "mmdino.ResNetDC5", "depth": 50, "base_channels": 4})
     assert [block.conv2.dilation[0] for block in backbone.layer4] == [1, 2, 2]
     assert backbone(torch.randn(1, 3, 64, 96))[-1].shape[2:] == (4, 6)
+
+
+@pytest.mark.parametrize(("focus", "least", "most"), [(30, 0, 0.1), (0, 0.2, 1)])
+def test_initial_focus_points_untrained_attention_at_the_anchors(focus, least, most, monkeypatch):
+    code = {"temperature": 10000, "offset": -0.5}
+    config = small_dense("dab", decoder__initial_focus=focus, positional_encoding=code)
+    model, calls = build(config, "mmdino.DNDETR").eval(), []
+    attention = torch.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(
+        "torch.nn.functional.scaled_dot_product_attention",
+        lambda *arguments: calls.append(arguments) or attention(*arguments),
+    )
+    model(torch.zeros(1, 3, 512, 512))
+    query, key, *_ = calls[-1]
+    best = (query @ key.mT)[0].mean(0).argmax(1)
+    looked_at = (torch.stack([best % 16, best // 16], 1) + 0.5) / 16
+    assert least < (looked_at - model.query_embedding.weight[:, :2].sigmoid()).abs().mean() < most
