@@ -24,7 +24,7 @@ def seconds(package: str, options: list[str], step: int) -> float:
 
 def main() -> None:
     rivals = {"mmdino": partial(seconds, "mmdino", []), "stock": partial(seconds, "mmdet", STOCK)}
-    ours, stock = (timing.median for timing in interleave(rivals, steps=2, warmup=0).values())
+    ours, stock = (timing.median for timing in interleave(rivals, steps=1, warmup=0).values())
     print(describe_hardware(CPU))
     print(f"mmdino {ours:.0f} s, stock {stock:.0f} s, {stock / ours:.2f}x")
 

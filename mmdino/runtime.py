@@ -19,11 +19,7 @@ def torch_is_at_least(version: str) -> bool:
 
 
 is_compiling = torch.compiler.is_compiling if torch_is_at_least("2.3") else lambda: False
-_gpu_autocast_dtype = (
-    (lambda: torch.get_autocast_dtype("cuda"))
-    if torch_is_at_least("2.4")
-    else torch.get_autocast_gpu_dtype
-)
+_AUTOCAST_BY_NAME = torch_is_at_least("2.4")
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:
@@ -74,6 +70,10 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
+def _gpu_autocast_dtype() -> torch.dtype:
+    return torch.get_autocast_dtype("cuda") if _AUTOCAST_BY_NAME else torch.get_autocast_gpu_dtype()
+
+
 def autocast_like(tensor: Tensor) -> Tensor:
     """Cast once what autocast would cast again for each layer that reads it."""
     if tensor.is_cuda and torch.is_autocast_enabled():
@@ -84,3 +84,9 @@ def autocast_like(tensor: Tensor) -> Tensor:
 def is_float16_autocast() -> bool:
     """Whether overflows are expected, and left to a loss scaler."""
     return torch.is_autocast_enabled() and _gpu_autocast_dtype() == torch.float16
+
+
+def is_cpu_autocast() -> bool:
+    return (
+        torch.is_autocast_enabled("cpu") if _AUTOCAST_BY_NAME else torch.is_autocast_cpu_enabled()
+    )

@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmdet.models.backbones import resnet, resnext
 from mmdet.models.layers import ResLayer
 from torch import Tensor, nn
 
+from mmdino.backbones.convolution import rectified
 from mmdino.backbones.dilated import ResNetDC5
 
 NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5}
@@ -58,27 +58,30 @@ class _Folding:
         terms = zip(scale.view(-1, 1, 1, 1).split(widths), shifts, strict=True)
         self.terms.update(zip(norms, terms, strict=True))
 
-    def convolve(self, x: Tensor, conv: Any, norm: nn.Module) -> Tensor:
+    def parameters(self, conv: Any, norm: nn.Module) -> tuple[Tensor, Tensor]:
         scale, shift = self.terms[norm]
         if conv.bias is not None:
             shift = shift.addcmul(conv.bias, scale.flatten())
-        weight = conv.weight * scale
-        return F.conv2d(x, weight, shift, conv.stride, conv.padding, conv.dilation, conv.groups)
+        return conv.weight * scale, shift
 
     def chain(self, x: Tensor, modules: Iterable[nn.Module]) -> Tensor:
         for module, following in pairwise([*modules, None]):
             if isinstance(module, nn.Conv2d) and following is not None:
-                x = self.convolve(x, module, following)
+                x = module._conv_forward(x, *self.parameters(module, following))
             elif module is not None and module not in self.terms:
                 x = module(x)
         return x
 
     def block(self, x: Tensor, block: Any) -> Tensor:
-        out = self.convolve(x, block.conv1, block.norm1).relu_()
-        out = self.convolve(out, block.conv2, block.norm2)
+        """May overwrite `x`, but never a stage's output: the next stage's shortcut convolves."""
+        units = [(block.conv1, block.norm1), (block.conv2, block.norm2)]
         if type(block) is not resnet.BasicBlock:
-            out = self.convolve(out.relu_(), block.conv3, block.norm3)
-        return out.add_(x if block.downsample is None else self.chain(x, block.downsample)).relu_()
+            units.append((block.conv3, block.norm3))
+        shortcut = x if block.downsample is None else self.chain(x, block.downsample)
+        for conv, norm in units:
+            last = conv is units[-1][0]
+            x = rectified(x, *self.parameters(conv, norm), conv, shortcut if last else None)
+        return x
 
 
 def run_backbone(network: Any, images: Tensor) -> Sequence[Tensor]:

@@ -37,6 +37,7 @@ def count_flops(model: nn.Module, run: Callable[[], Any]) -> int:
             stack.callback(parameter.requires_grad_, parameter.requires_grad)
             parameter.requires_grad_(False)
         counter = FlopCounterMode(display=False, custom_mapping=formulas if fused else None)
-        with counter:
+        # Without oneDNN, every convolution is one that the counter knows.
+        with counter, torch.backends.mkldnn.flags(enabled=False):
             run()
     return counter.get_total_flops() + sum(sampling)

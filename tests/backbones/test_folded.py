@@ -40,6 +40,9 @@ def test_same_maps_and_gradients_as_the_backbones_own(edits, folded):
     for maps in (found, expected):
         sum(level.sin().sum() for level in maps).backward()
     assert_same_gradients(ours, stock, 1e-9)
+    with torch.no_grad():  # in float32 and with no graph, the CPU fuses more
+        for mine, theirs in zip(run_backbone(ours.float(), images.float()), expected, strict=True):
+            assert (mine - theirs).norm() < 1e-4 * theirs.norm()
 
 
 def test_a_users_hook_still_fires():
