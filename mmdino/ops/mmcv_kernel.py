@@ -1,4 +1,4 @@
-"""mmcv's compiled CUDA op, for stacks that have it and are too old for the Triton kernel."""
+"""mmcv's compiled CUDA op, for stacks that have it."""
 
 import torch
 from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction

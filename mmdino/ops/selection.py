@@ -1,23 +1,28 @@
 """Choose a kernel for a device, and on a GPU prove it against the reference first."""
 
 import logging
+import os
 from functools import cache
 
 import torch
 from mmengine.logging import print_log
+from mmengine.utils.dl_utils import mmcv_full_available
 
 from mmdino.ops.dispatch import attend
 from mmdino.ops.layout import build_layout
 from mmdino.runtime import torch_is_at_least
 
-# The kernels that can serve each device, the fastest first (see docs/performance.md).
-CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
+# The kernels that can serve each device, in order. mmcv's leads until a card shows ours faster.
+CANDIDATES = {"cpu": ("numba",), "cuda": ("mmcv", "triton")}
+PREFERENCE = "MMDINO_CUDA_KERNEL"
 
 
 def self_check(kernel: str, device: torch.device) -> None:
     """Raise unless the kernel's output and gradients are the reference's."""
     if kernel == "triton" and not torch_is_at_least("2.6"):
         raise RuntimeError(f"it needs torch 2.6 or later, and this is {torch.__version__}")
+    if kernel == "mmcv" and not mmcv_full_available():
+        raise RuntimeError("this mmcv has no compiled ops")
     shapes, counts = (((5, 7), (3, 4)), ((4, 6), (2, 3))), (21, 18)
     generator = torch.Generator().manual_seed(0)
     sizes = (77, 2, 32), (39, 2, 2, 4, 2), (39, 2, 2, 4), (39, 2), (39, 64)
@@ -34,18 +39,26 @@ def self_check(kernel: str, device: torch.device) -> None:
     torch.testing.assert_close(results[0], results[1], rtol=1e-3, atol=1e-3)
 
 
+def _candidates(device: torch.device) -> list[str]:
+    kernels = CANDIDATES.get(device.type, ())
+    first = os.environ.get(PREFERENCE) if device.type == "cuda" else None
+    if first and first not in kernels:
+        raise ValueError(f"{PREFERENCE} is {first!r}, but must be one of {kernels}.")
+    return sorted(kernels, key=lambda kernel: kernel != first)
+
+
 @cache
 def _select(device: torch.device, double: bool) -> str:
     refusals = []
     chosen = "reference"
-    for kernel in CANDIDATES.get(device.type, ()):
+    for kernel in _candidates(device):
         if kernel == "triton" and double:
             continue
         try:
             if device.type == "cuda":
                 self_check(kernel, device)
         except Exception as error:  # Triton and mmcv each fail in many ways of their own
-            refusals.append(f" The {kernel} kernel cannot serve: {error}")
+            refusals.append(f" The {kernel} kernel cannot serve: {error}.")
         else:
             chosen = kernel
             break

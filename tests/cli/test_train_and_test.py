@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -58,7 +59,7 @@ def test_mim_test_finds_the_config_by_name(checkpoint, tmp_path):
 def test_mmdets_own_tool_resumes_our_run(checkpoint, tmp_path):
     log = mim("train", "mmdet", DEMO, "--work-dir", tmp_path, "--resume", checkpoint, *TWO_EPOCHS)
     assert "resumed epoch: 1, iter: 2" in log
-    assert "uses the numba kernel" in log or "uses the triton kernel" in log
+    assert re.search("uses the (numba|triton|mmcv) kernel", log)
     assert read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["iter"] == 4
 
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from mmcv.utils.ext_loader import check_ops_exist
 
 from mmdino.ops import numba_kernel, selection
 
@@ -42,7 +43,7 @@ def test_self_check_catches_a_wrong_gradient(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("broken", "chosen"), [((), "triton"), (("triton",), "mmcv"), (("triton", "mmcv"), "reference")]
+    ("broken", "chosen"), [((), "mmcv"), (("mmcv",), "triton"), (("triton", "mmcv"), "reference")]
 )
 def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chosen):
     def check(kernel, device):
@@ -50,6 +51,7 @@ def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chose
             raise RuntimeError("no good")
 
     logged = []
+    monkeypatch.delenv(selection.PREFERENCE, raising=False)
     monkeypatch.setattr(selection, "self_check", check)
     monkeypatch.setattr(selection, "print_log", lambda message, **_: logged.append(message))
     assert selection._select.__wrapped__(torch.device("cuda"), False) == chosen
@@ -58,4 +60,20 @@ def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chose
 
 
 def test_default_kernels(device):
-    assert selection.select_kernel(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
+    on_gpu = os.environ.get(selection.PREFERENCE, "mmcv" if check_ops_exist() else "triton")
+    assert selection.select_kernel(device) == {"cpu": "numba", "cuda": on_gpu}[device.type]
+
+
+@pytest.mark.skipif(check_ops_exist(), reason="needs mmcv-lite")
+def test_mmcv_lite_is_passed_over():
+    with pytest.raises(RuntimeError, match="no compiled ops"):
+        selection.self_check("mmcv", torch.device("cpu"))
+
+
+def test_the_environment_can_put_triton_first(monkeypatch):
+    monkeypatch.setattr(selection, "self_check", lambda *_: None)
+    monkeypatch.setenv(selection.PREFERENCE, "triton")
+    assert selection._select.__wrapped__(torch.device("cuda"), False) == "triton"
+    monkeypatch.setenv(selection.PREFERENCE, "tritn")
+    with pytest.raises(ValueError, match="MMDINO_CUDA_KERNEL is 'tritn'"):
+        selection._select.__wrapped__(torch.device("cuda"), False)
