@@ -15,7 +15,7 @@ def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
         is_eager_cpu(x)
         and x.dtype == torch.float32
         and torch.backends.mkldnn.is_available()
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not any(tensor.requires_grad for tensor in (x, weight, bias))
         and not is_cpu_autocast()
     )
