@@ -20,12 +20,10 @@ PIECE = 1 << 19  # costs at a time on the CPU, which keeps the temporaries in it
 
 
 def _of_true_class(scores: Tensor, targets: Targets) -> Tensor:
-    _, images, _, classes = scores.shape
-    rows = (
-        targets.labels + torch.arange(0, images * classes, classes, device=scores.device)[:, None]
-    )
-    by_class = scores.transpose(2, 3).flatten(1, 2)
-    return by_class.index_select(1, rows.flatten()).unflatten(1, rows.shape)
+    """On a GPU, this gather's bounds check is all that stops a label beyond the classes."""
+    layers, _, queries, _ = scores.shape
+    labels = targets.labels[..., None].expand(layers, -1, -1, queries)
+    return scores.transpose(2, 3).contiguous().gather(2, labels)
 
 
 def _focal(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:

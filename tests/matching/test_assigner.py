@@ -110,3 +110,10 @@ def test_divergence_is_named_unless_a_loss_scaler_expects_overflows():
     with pytest.raises(FloatingPointError, match=r"output 1 for image 2 .* diverged"):
         assigner.match(predictions, targets)
     assert assigner.match(predictions, targets, may_overflow=True).queries.shape == (2, 5)
+
+
+def test_a_label_beyond_the_classes_never_reads_another_images_scores():
+    predictions, targets, _ = problem((2, 2, 2), queries=4)
+    targets.labels[0, 0] = CLASSES
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        HungarianAssigner(DINO_COSTS).match(predictions, targets)
