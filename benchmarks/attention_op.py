@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmdino.benchmark.timing import describe_hardware, interleave, timed
 from mmdino.ops import multi_scale_deformable_attention
+from mmdino.runtime import default_device
 
 Shapes = tuple[tuple[int, int], ...]
 Op = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -97,7 +98,7 @@ def compare(case: str, dtype: torch.dtype, device: torch.device) -> None:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default=default_device())
     device = torch.device(parser.parse_args().device)
     torch.manual_seed(0)
     print(describe_hardware(device))

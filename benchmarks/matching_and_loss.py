@@ -10,9 +10,10 @@ from mmdino import zoo
 from mmdino.benchmark.timing import describe_hardware, interleave, timed
 from mmdino.benchmark.workload import make_batch
 from mmdino.records import Outputs, Predictions, Queries, Targets
+from mmdino.runtime import default_device
 
 SIZES = [(800, 1067), (704, 939)]
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = default_device()
 
 
 def random_predictions(layers: int, queries: int) -> Predictions:

@@ -13,9 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mmdino import zoo
 from mmdino.benchmark.rival import Rival, read_entries
 from mmdino.benchmark.workload import make_batch
+from mmdino.runtime import default_device
 
 READS = ("_local_scalar_dense", "nonzero", "_unique2", "unique_dim", "masked_select", "equal")
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = default_device()
 
 
 class Tally(TorchDispatchMode):

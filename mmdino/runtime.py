@@ -52,6 +52,10 @@ def run_tasks(work: Callable[[Task], None], tasks: Sequence[Task], threads: int)
         helper.result()
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def upload(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Copy host values to the device without waiting for the work queued on it."""
     tensor = torch.as_tensor(values, dtype=dtype, device="cpu")

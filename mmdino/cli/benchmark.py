@@ -38,8 +38,9 @@ def run(args: Namespace) -> None:
     from mmdino.benchmark.comparison import Task, compare
     from mmdino.benchmark.rival import read_entries
     from mmdino.benchmark.timing import describe_hardware
+    from mmdino.runtime import default_device
 
-    device = torch.device(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = torch.device(args.device or default_device())
     steps, warmup = (7, 1) if device.type == "cpu" else (50, 20)
     steps = steps if args.steps is None else args.steps
     warmup = warmup if args.warmup is None else args.warmup

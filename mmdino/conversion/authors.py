@@ -6,7 +6,7 @@ from typing import Any
 from mmdino import zoo
 from mmdino.conversion import renaming
 from mmdino.conversion.records import Converted, State
-from mmdino.conversion.shapes import Edits, class_rows, count, read_shapes
+from mmdino.conversion.shapes import Edits, count, read_shapes
 
 LABEL_TABLE = "dn_query_generator.label_embedding.weight"
 ACTIVATIONS = {"relu": "ReLU", "gelu": "GELU", "prelu": "PReLU", "selu": "SELU"}
@@ -74,16 +74,16 @@ def from_authors(state: State, args: Mapping[str, Any]) -> Converted:
     """`args` are the settings that the training script stored, if any."""
     name, base, rules = _recognise(state)
     state = renaming.rename(renaming.with_mmdets_swin(state), rules)
-    config, classes = zoo.load(base), class_rows(state) - (name == "DETR")
+    config = zoo.load(base)
     for edits in (read_shapes(state, int(args.get("nheads", 8))), _read_args(args, name)):
         config.merge_from_dict({f"model.{key}": value for key, value in edits.items()})
-    config.model.bbox_head.num_classes = classes
     if args.get("dilation"):
         if config.model.backbone.type != "ResNet":
             raise ValueError("Its Swin backbone is dilated, which mmdet's cannot be.")
         config.model.backbone.type = "mmdino.ResNetDC5"
     if name == "DINO" and LABEL_TABLE in state:
-        state[LABEL_TABLE] = state[LABEL_TABLE][:classes]  # training never reads the later rows
+        # Training never reads the later rows.
+        state[LABEL_TABLE] = state[LABEL_TABLE][: config.model.bbox_head.num_classes]
     converted = Converted(f"the authors' {name}", config, state)
     if "nheads" not in args:
         converted.assumed.append("the paper's attention heads, activation and position code")

@@ -54,6 +54,7 @@ def read_shapes(state: State, heads: int) -> Edits:
         "neck.bias": "neck.convs.0.conv.bias" in state,
         "positional_encoding.num_feats": width // 2,
         "bbox_head.embed_dims": width,
+        "bbox_head.num_classes": _classes(state),
     }
     for stack, attentions in (("encoder", ["self_attn"]), ("decoder", ["self_attn", "cross_attn"])):
         edits[f"{stack}.num_layers"] = count(state, f"{stack}.layers")
@@ -82,5 +83,7 @@ def _heads_are_shared(state: State, layers: int) -> bool:
     )
 
 
-def class_rows(state: State) -> int:
-    return len(state.get("bbox_head.fc_cls.bias", state.get("bbox_head.cls_branches.0.bias", ())))
+def _classes(state: State) -> int:
+    """DETR, the one model with a `reg_ffn`, has a further row for "no object"."""
+    rows = state.get("bbox_head.fc_cls.bias", state.get("bbox_head.cls_branches.0.bias", ()))
+    return len(rows) - ("bbox_head.reg_ffn.layers.1.weight" in state)

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmdino import zoo
 from mmdino.checkpoints.safe_read import CONFIG_TEXT
 from mmdino.conversion.records import Converted, State
-from mmdino.conversion.shapes import class_rows, read_shapes
+from mmdino.conversion.shapes import read_shapes
 
 # Building a config calls whatever its `type` fields name, so a stored one may name only these.
 # Any other part needs the user's own word, through --config.
@@ -83,7 +83,6 @@ def from_mmdet(state: State, meta: Mapping[str, Any], config_file: Path | None) 
         zoo.make_ours(config.model)
     else:
         config.merge_from_dict({f"model.{k}": v for k, v in read_shapes(state, heads=8).items()})
-        config.model.bbox_head.num_classes = class_rows(state) - (_base(state) == zoo.DETR)
         converted.assumed.append(
             "the position code, heads and image size of mmdet's base config (else give --config)"
         )

@@ -32,10 +32,10 @@ class SetHead(BaseModule):
         self,
         options: Section,
         assigner: HungarianAssigner | None,
-        detection: DetectionSettings,
+        detection: DetectionSettings | None,
     ) -> None:
         super().__init__(init_cfg=options.take("init_cfg"))
-        self.assigner, self.detection = assigner, detection
+        self.assigner, self.detection = assigner, detection or DetectionSettings()
         self.num_classes = options.count("num_classes")
         self.embed_dims = options.count("embed_dims", 256)
         self.sync_cls_avg_factor = options.flag("sync_cls_avg_factor", False)

@@ -27,7 +27,7 @@ class DETRHead(SetHead):
         **bbox_head: Any,
     ) -> None:
         options = Section("model.bbox_head", bbox_head)
-        super().__init__(options, assigner, detection or DetectionSettings())
+        super().__init__(options, assigner, detection)
         width, depth = self.embed_dims, options.count("num_reg_fcs", 2, least=2)
         options.close()
         self.fc_cls = nn.Linear(width, self.cls_out_channels)
@@ -50,7 +50,7 @@ class DABDETRHead(SetHead):
         **bbox_head: Any,
     ) -> None:
         options = Section("model.bbox_head", bbox_head)
-        super().__init__(options, assigner, detection or DetectionSettings())
+        super().__init__(options, assigner, detection)
         self.logit_eps = options.number("logit_eps", 1e-3, least=1e-12, most=0.5)
         hidden_layers = options.count("num_reg_fcs", 2, least=0)
         options.close()

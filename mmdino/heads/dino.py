@@ -31,7 +31,7 @@ class DINOHead(SetHead):
         **bbox_head: Any,
     ) -> None:
         options = Section("model.bbox_head", bbox_head)
-        super().__init__(options, assigner, detection or DetectionSettings())
+        super().__init__(options, assigner, detection)
         self.decoder_layers = decoder_layers
         self.shared = options.flag("share_pred_layer", False)
         self.logit_eps = options.number("logit_eps", 1e-5, least=1e-12, most=0.5)

@@ -18,6 +18,7 @@ from mmdino.inference.explanation import draw_traces, trace
 from mmdino.inference.images import Source, read_image
 from mmdino.inference.models import find_model
 from mmdino.inference.results import Found
+from mmdino.runtime import default_device
 
 SCORE_THR = 0.3
 
@@ -58,7 +59,7 @@ class Detector:
                 f"{self.weights} names {len(self.classes)} classes, but the model has "
                 f"{built.bbox_head.num_classes}, so its labels cannot be named."
             )
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = device or default_device()
         self.model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
         load, *steps = zoo.test_pipeline(config)
         steps = [step for step in steps if "LoadAnnotations" not in str(step["type"])]
