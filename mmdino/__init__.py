@@ -23,7 +23,14 @@ from mmdino.checkpoints import loaders  # noqa: E402
 
 loaders.install()
 
-__all__ = ["Detector", "registry"]
+__all__ = ["Detector", "base_config", "registry"]
+
+
+def base_config(name: str) -> str:
+    """The path of one of our configs, for `_base_`: mmengine's `PACKAGE::` knows only its own."""
+    from mmdino.zoo import CONFIGS
+
+    return str(CONFIGS / name)
 
 
 def __getattr__(name: str) -> Any:

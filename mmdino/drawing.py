@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+FONT = str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
 
 
 def colour(index: int) -> tuple[int, ...]:
@@ -21,7 +24,13 @@ def line_width(image: Image.Image) -> int:
 
 @lru_cache(maxsize=8)
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    return ImageFont.truetype(FONT, size)
+
+
+def legible(name: str, label: int) -> str:
+    """The font has no Chinese, Japanese or Korean, so such a class goes by its number."""
+    glyphs = font_manager.get_font(FONT)
+    return name if all(glyphs.get_char_index(ord(letter)) for letter in name) else f"class {label}"
 
 
 def write_label(image: Image.Image, x: float, y: float, text: str, fill: tuple[int, ...]) -> None:
@@ -47,5 +56,5 @@ def draw_detections(
     for box, _, label, _ in found:
         pen.rectangle(box, outline=colour(label), width=line_width(image))
     for box, score, label, name in found:
-        write_label(image, box[0], box[1], f"{name} {score:.2f}", colour(label))
+        write_label(image, box[0], box[1], f"{legible(name, label)} {score:.2f}", colour(label))
     return image

@@ -68,7 +68,7 @@ class DenoisingPlan(NamedTuple):
     """How the first `slots` queries of each image are supervised."""
 
     slots: int
-    groups: int
+    copies: float  # positives for each true box: the groups, or fewer if boxes were sampled
     pairs: Pairs  # the positives
     negatives: int  # over the batch
     counted: Tensor | None  # (B, slots): which are in the class loss; None for all

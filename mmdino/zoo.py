@@ -11,6 +11,7 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from torch import Tensor
 
+from mmdino.checkpoints.fitting import DERIVED
 from mmdino.registry import MODELS
 
 CONFIGS = Path(__file__).parent / ".mim" / "configs"
@@ -21,8 +22,6 @@ DAB_DETR = "dab_detr/dab-detr_r50_8xb2-50e_coco.py"
 DN_DETR = "dn_detr/dn-detr_r50_8xb2-50e_coco.py"
 DN_DEFORMABLE_DETR = "dn_detr/dn-deformable-detr_r50_8xb2-50e_coco.py"
 DROP_INS = ("DINO", "DETR", "DABDETR")  # the stock detectors whose configs ours take
-# Buffers that a model makes for itself, and that other code bases may not store.
-DERIVED = ("num_batches_tracked", "relative_position_index")
 
 
 def load(name: str) -> Config:

@@ -3,15 +3,21 @@ import os
 import pytest
 import torch
 from hypothesis import settings
+from mmengine.config import config
+from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 
 import mmdino  # noqa: F401  (makes mmdet importable on mmcv-lite)
 from mmdino.demo.shapes import write_split
+from tests.exports import Export
+from tests.runs import Run
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 # Parity with float32 on the CPU cannot hold with TF32's 10 bits.
 torch.backends.cudnn.allow_tf32 = False
+# yapf only lays out the configs that runs log, and would take a third of the tests' time.
+config.FormatCode = lambda text, **_: (text + "\n", False)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -39,3 +45,23 @@ def shapes(tmp_path_factory):
     write_split(folder, "train", 16, seed=0)
     write_split(folder, "val", 8, seed=1)
     return folder
+
+
+@pytest.fixture
+def export(tmp_path):
+    return Export(tmp_path / "export")
+
+
+@pytest.fixture
+def run(export, tmp_path, capsys):
+    return Run(export, tmp_path, capsys)
+
+
+@pytest.fixture
+def logged(monkeypatch):
+    """The (level, text) of what reaches mmengine's logger, whichever stream that was made with."""
+    records = []
+    monkeypatch.setattr(
+        MMLogger, "callHandlers", lambda _, r: records.append((r.levelname, r.getMessage()))
+    )
+    return records

@@ -6,9 +6,14 @@ default_hooks = dict(
     timer=dict(type="IterTimerHook"),
     logger=dict(type="LoggerHook", interval=50),
     param_scheduler=dict(type="ParamSchedulerHook"),
-    checkpoint=dict(type="CheckpointHook", interval=1),
+    checkpoint=dict(type="mmdino.CheckpointHook", interval=1),
     sampler_seed=dict(type="DistSamplerSeedHook"),
     visualization=dict(type="DetVisualizationHook"),
+    checks=dict(type="mmdino.ChecksHook"),
+    weights=dict(type="mmdino.WeightsHook"),
+    divergence=dict(type="mmdino.DivergenceHook"),
+    epoch_seed=dict(type="mmdino.EpochSeedHook"),
+    console=dict(type="mmdino.ConsoleHook"),
 )
 env_cfg = dict(
     cudnn_benchmark=False,

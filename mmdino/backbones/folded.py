@@ -24,14 +24,14 @@ KNOWN = NETWORKS | BLOCKS | NORMS | OTHERS
 
 
 def _frozen_norms(network: nn.Module) -> list[Any] | None:
-    """None if anything could tell the difference: another kind of module, or a hook."""
+    """None if anything could tell the difference: another module or `forward`, or a hook."""
     norms, waiting = [], [network]
     while waiting:
         module: Any = waiting.pop()
         kind = type(module)
         if kind not in KNOWN or module._forward_hooks or module._forward_pre_hooks:
             return None
-        if module._backward_hooks or (kind in BLOCKS and module.with_cp):
+        if module._backward_hooks or "forward" in vars(module) or vars(module).get("with_cp"):
             return None
         if kind in NORMS:
             if module.training or not (module.affine and module.track_running_stats):

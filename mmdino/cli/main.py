@@ -4,9 +4,15 @@ import pickle
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from mmdino.cli import benchmark, convert, demo, detect
+from mmdino.cli import benchmark, convert, demo, detect, init
 
-COMMANDS = {"demo": demo, "detect": detect, "convert": convert, "benchmark": benchmark}
+COMMANDS = {
+    "demo": demo,
+    "init": init,
+    "detect": detect,
+    "convert": convert,
+    "benchmark": benchmark,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

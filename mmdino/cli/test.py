@@ -6,9 +6,10 @@ from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmdet.evaluation import DumpDetResults
 from mmengine.config import Config
 
-from mmdino.cli.run_config import build_runner, new_parser, read_config
+from mmdino.cli.run_config import build_runner, new_parser, plain_errors, read_config
 
 
+@plain_errors()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = new_parser("Evaluate a detector.")
     parser.add_argument("checkpoint", help="a file, a URL or hf://owner/name")
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = trigger_visualization_hook(config, args)
     if args.tta:
         _augment(config)
-    runner = build_runner(config)
+    runner = build_runner(config, ["test"])
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(args.out))
     runner.test()

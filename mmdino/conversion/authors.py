@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmdino import zoo
+from mmdino.checkpoints.contents import State
 from mmdino.conversion import renaming
-from mmdino.conversion.records import Converted, State
+from mmdino.conversion.records import Converted
 from mmdino.conversion.shapes import Edits, count, read_shapes
 
 LABEL_TABLE = "dn_query_generator.label_embedding.weight"

@@ -1,14 +1,12 @@
 """The papers' models have a row for each category id; mmdet's have one for each class."""
 
-import re
-
 from mmdet.datasets import CocoDataset
 
+from mmdino.checkpoints.fitting import BY_CLASS
 from mmdino.conversion.records import Converted
 
 COCO_ROWS = 91
 COCO_IDS = sorted(set(range(COCO_ROWS)) - {0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
-BY_CLASS = re.compile(r"bbox_head\.(fc_cls|cls_branches)\.|dn_query_generator\.label_embedding\.")
 
 
 def name_classes(converted: Converted, all_classes: bool) -> None:
@@ -23,12 +21,8 @@ def name_classes(converted: Converted, all_classes: bool) -> None:
     elif converted.classes is None:
         known = dict(zip(COCO_IDS, coco, strict=True)) if rows == COCO_ROWS else {}
         converted.classes = [known.get(row, f"id {row}") for row in range(rows)]
-        # CocoDataset would number the classes that a file has, and so train the wrong rows.
-        config.train_dataloader = config.train_cfg = None
-        config.optim_wrapper = config.param_scheduler = None
     elif len(converted.classes) != rows:
         raise ValueError(f"It names {len(converted.classes)} classes, but its head has {rows}.")
     if tuple(converted.classes) != coco:
         for loader in (config.train_dataloader, config.val_dataloader, config.test_dataloader):
-            if loader is not None:
-                loader.dataset.metainfo = {"classes": tuple(converted.classes)}
+            loader.dataset.metainfo = {"classes": tuple(converted.classes)}

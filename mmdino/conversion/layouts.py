@@ -6,14 +6,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from mmdino import zoo
+from mmdino.checkpoints.contents import tensors_in
 from mmdino.checkpoints.safe_read import SAFE_LOADING, read_checkpoint
 from mmdino.checkpoints.sources import fetch
 from mmdino.conversion.authors import from_authors, from_transformers
 from mmdino.conversion.classes import name_classes
-from mmdino.conversion.records import Converted, State
+from mmdino.conversion.records import Converted
 from mmdino.conversion.stock import from_mmdet
 
 
@@ -40,11 +39,11 @@ def convert(
 
 
 def _read_layout(source: str, checkpoint: Any, dc5: bool, config: Path | None) -> Converted:
-    state = _tensors(checkpoint)
+    state = tensors_in(checkpoint)
     if any(name.startswith("bbox_head.") for name in state):
         if dc5:
             raise ValueError("It is in mmdet's layout, where --config says how it is dilated.")
-        return from_mmdet(state, checkpoint.get("meta") or {}, config)
+        return from_mmdet(state, checkpoint, config)
     if config is not None:
         raise ValueError("--config is for checkpoints in mmdet's layout, and it is not in that.")
     if any(name.startswith("model.encoder.") for name in state):
@@ -62,11 +61,3 @@ def _read_layout(source: str, checkpoint: Any, dc5: bool, config: Path | None) -
     if dc5 or ("dilation" not in args and "dc5" in Path(source).name.lower()):
         args["dilation"] = True
     return from_authors(state, args)
-
-
-def _tensors(checkpoint: Any) -> State:
-    if isinstance(checkpoint, dict):
-        state = checkpoint.get("model", checkpoint.get("state_dict", checkpoint))
-        if isinstance(state, dict) and state and all(isinstance(v, Tensor) for v in state.values()):
-            return {str(name).removeprefix("module."): value for name, value in state.items()}
-    raise ValueError("It holds no table of tensors, whether alone, as 'model' or as 'state_dict'.")

@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from mmdino.config_text import literal
 from mmdino.conversion.records import Converted
 
 CONFIG, WEIGHTS = "config.py", "model.pth"
@@ -13,8 +14,7 @@ CONFIG, WEIGHTS = "config.py", "model.pth"
 def write_model_folder(converted: Converted, folder: Path) -> None:
     config = converted.config.copy()
     config.pop("load_from")
-    # mmengine fills in {{...}} even inside strings, and class names may hold that.
-    text = config.pretty_text.replace("{{", r"{\x7b")
+    text = literal(config.pretty_text)
     text += "load_from = r'''{{fileDirname}}/" + WEIGHTS + "'''\n"
     meta = {"dataset_meta": {"classes": tuple(converted.classes or ())}}
     folder.mkdir(parents=True, exist_ok=True)

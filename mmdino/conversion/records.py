@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mmengine.config import Config
-from torch import Tensor
 
-State = dict[str, Tensor]
+from mmdino.checkpoints.contents import State
 
 
 @dataclass

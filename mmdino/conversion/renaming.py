@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from mmdet.models.backbones.swin import swin_converter
 
-from mmdino.conversion.records import State
+from mmdino.checkpoints.contents import State
 
 Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 LAYER = r"((?:en|de)coder\.layers\.\d+\.)"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from mmdino.conversion.records import State
+from mmdino.checkpoints.contents import State
 
 Edits = dict[str, Any]  # keys are dotted paths under `model`
 RESNET_DEPTHS = {(2, 2): 18, (2, 6): 34, (3, 6): 50, (3, 23): 101, (3, 36): 152}

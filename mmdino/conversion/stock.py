@@ -1,7 +1,6 @@
 """Checkpoints that mmdet or mmdino wrote. Their tensors already have our names."""
 
 import ast
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,9 @@ from mmdet.datasets import CocoDataset
 from mmengine.config import Config
 
 from mmdino import zoo
+from mmdino.checkpoints.contents import UNNAMED, State, classes_in
 from mmdino.checkpoints.safe_read import CONFIG_TEXT
-from mmdino.conversion.records import Converted, State
+from mmdino.conversion.records import Converted
 from mmdino.conversion.shapes import read_shapes
 
 # Building a config calls whatever its `type` fields name, so a stored one may name only these.
@@ -69,7 +69,8 @@ def _base(state: State) -> str:
     return zoo.DAB_DETR if "encoder.query_scale.layers.0.weight" in state else zoo.DETR
 
 
-def from_mmdet(state: State, meta: Mapping[str, Any], config_file: Path | None) -> Converted:
+def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | None) -> Converted:
+    meta = checkpoint.get("meta") or {}
     converted = Converted("mmdet's", zoo.load(_base(state)), state)
     config = converted.config
     if config_file is not None or meta.get(CONFIG_TEXT):
@@ -87,12 +88,11 @@ def from_mmdet(state: State, meta: Mapping[str, Any], config_file: Path | None) 
             "the position code, heads and image size of mmdet's base config (else give --config)"
         )
     rows = config.model.bbox_head.num_classes
-    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}
-    if "classes" in names:
-        converted.classes = [str(name) for name in names["classes"]]
+    if names := classes_in(checkpoint):
+        converted.classes = names
     elif rows == len(CocoDataset.METAINFO["classes"]):
         converted.classes = CocoDataset.METAINFO["classes"]
         converted.assumed.append("that its 80 classes are COCO's")
     else:
-        converted.classes = [f"class {row}" for row in range(rows)]
+        converted.classes = [UNNAMED.format(row) for row in range(rows)]
     return converted

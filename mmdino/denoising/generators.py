@@ -1,11 +1,14 @@
 """Denoising query generators."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmengine.logging import print_log
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mmdino.boxes import logit
@@ -68,24 +71,43 @@ class DenoisingGenerator(nn.Module):
         labels = others.where(relabel[..., 0] < self.relabel_probability, labels)
         return labels, amounts.copysign(signs - 0.5)
 
+    def _choose(self, counts: Sequence[int], room: int) -> NDArray[np.int64]:
+        """(B, room): the boxes to noise. A fuller image gives a fresh sample in each step."""
+        chosen = np.tile(np.arange(room), (len(counts), 1))
+        for image, count in enumerate(counts):
+            if count > room:
+                chosen[image] = torch.randperm(count, device="cpu")[:room].numpy()
+                print_log(  # mmengine shows a warning once
+                    f"Denoising samples {room} boxes of any image that has more, to stay within "
+                    f"dn_cfg.budget, {self.grouping.budget} queries. Matching uses them all.",
+                    "current",
+                    logging.WARNING,
+                )
+        return chosen
+
     def forward(self, matching: Queries, targets: Targets) -> Queries:
         groups, kinds, most = shape = self.grouping.shape(max(targets.counts))
         images, device = len(targets.counts), targets.labels.device
         real = np.arange(most) < np.array(targets.counts)[:, None]
         filled = upload(np.tile(real, groups * kinds), torch.bool, device)
 
-        labels, amounts = self.draw(targets.labels[:, None, None].expand(images, *shape))
-        boxes = self.disturb(targets.corners[:, None, None], amounts).flatten(1, 3)
+        labels, corners = targets.labels, targets.corners
+        chosen = self._choose(targets.counts, most)
+        if most < labels.shape[1]:
+            places = upload(chosen, torch.int64, device)
+            labels, corners = labels.gather(1, places), corners.take_along_dim(places[..., None], 1)
+        labels, amounts = self.draw(labels[:, None, None].expand(images, *shape))
+        boxes = self.disturb(corners[:, None, None], amounts).flatten(1, 3)
         # With no boxes this is empty, yet it keeps the label table in the graph, as DDP needs.
         content = self.embed(labels.flatten(1)) * filled[..., None]
         anchors = (logit(boxes, LOGIT_EPS) * filled[..., None]).sigmoid()
 
         image, group, box = np.nonzero(np.broadcast_to(real[:, None], (images, groups, most)))
-        pairs = upload(np.stack([image, group * kinds * most + box, box]), torch.int64, device)
+        pairs = np.stack([image, group * kinds * most + box, chosen[image, box]])
         plan = DenoisingPlan(
             slots=groups * kinds * most,
-            groups=groups,
-            pairs=Pairs(*pairs[:, None]),
+            copies=len(image) / sum(targets.counts) if most else groups,
+            pairs=Pairs(*upload(pairs, torch.int64, device)[:, None]),
             negatives=len(image) * (kinds - 1),
             counted=None if self.padding_in_loss else filled,
             divisor=self.divisor,
@@ -111,7 +133,7 @@ class CdnQueryGenerator(DenoisingGenerator):
         negative = options.number("negative_noise_scale", 2 * positive, least=positive)
         super().__init__(
             num_classes,
-            Grouping.read(options.child("group_cfg"), options.flag("contrastive", True), None),
+            Grouping.read(options, contrastive=True, default_groups=None),
             options.number("label_noise_scale", 0.5, most=2) / 2,
             [positive] * 4,
             [negative] * 4,
@@ -137,7 +159,7 @@ class DnQueryGenerator(DenoisingGenerator):
         factor = options.number("negative_noise_factor", 2, least=1)
         super().__init__(
             num_classes,
-            Grouping.read(options.child("group_cfg"), options.flag("contrastive", False), 5),
+            Grouping.read(options, contrastive=False, default_groups=5),
             options.number("label_noise_prob", 0.2, most=1),
             positive,
             [factor * bound for bound in positive],

@@ -11,26 +11,36 @@ from torch import Tensor
 
 from mmdino.section import Section
 
+BUDGET = 1000  # self-attention costs the square of the slots
+
 
 @dataclass(frozen=True)
 class Grouping:
     contrastive: bool
     fixed_groups: int | None
     positives: int  # with no fixed count, as many groups as keep the positives within this
+    budget: int  # the most slots of an image
 
     @classmethod
-    def read(cls, section: Section, contrastive: bool, default_groups: int | None) -> "Grouping":
+    def read(cls, dn_cfg: Section, contrastive: bool, default_groups: int | None) -> "Grouping":
+        section, contrastive = dn_cfg.child("group_cfg"), dn_cfg.flag("contrastive", contrastive)
         if not section.flag("dynamic", default_groups is None):
             section.take("num_dn_queries")  # inherited from a base config, and without effect
-            return cls(contrastive, section.count("num_groups", default_groups), 0)
-        if section.take("num_groups") is not None:
+            groups, positives = section.count("num_groups", default_groups), 0
+        elif section.take("num_groups") is not None:
             raise section.error("num_groups", "None unless dynamic=False")
-        return cls(contrastive, None, section.count("num_dn_queries", 100))
+        else:
+            groups, positives = None, section.count("num_dn_queries", 100)
+        asked = (groups or positives) * (1 + contrastive)
+        return cls(
+            contrastive, groups, positives, dn_cfg.count("budget", max(BUDGET, asked), asked)
+        )
 
     def shape(self, most_boxes: int) -> tuple[int, int, int]:
-        """(groups, 2 if contrastive or else 1, M)."""
+        """(groups, 2 if contrastive or else 1, the boxes that a group has room for)."""
         groups = self.fixed_groups or max(1, self.positives // max(1, most_boxes))
-        return groups, 1 + self.contrastive, most_boxes
+        kinds = 1 + self.contrastive
+        return groups, kinds, min(most_boxes, self.budget // (groups * kinds))
 
 
 def attention_mask(groups: int, group_size: int, matching: int, device: torch.device) -> Tensor:

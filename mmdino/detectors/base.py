@@ -11,7 +11,9 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdino.backbones.folded import run_backbone
+from mmdino.backbones.recomputing import take_over_checkpointing
 from mmdino.detectors.compiling import run_step
+from mmdino.errors import diverged
 from mmdino.heads import SetHead
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Outputs, Predictions, Size, Targets
@@ -34,6 +36,7 @@ class SetDetector(BaseDetector):
         if model.take("backbone") is None:
             raise model.error("backbone", "a dict")
         self.backbone = MODELS.build(model.take("backbone"))
+        take_over_checkpointing(self.backbone)
         if model.take("neck") is not None:
             self.neck = MODELS.build(model.take("neck"))
         self.train_cfg, self.test_cfg = model.take("train_cfg"), model.take("test_cfg")
@@ -83,7 +86,10 @@ class SetDetector(BaseDetector):
         if targets.labels.device.type == "cpu":  # elsewhere, looking would cost a wait
             self._check_labels(targets, batch_data_samples)
         outputs = self.run(batch_inputs, sizes, targets if self.training else None, all_layers=True)
-        return self.bbox_head.loss(outputs, targets)
+        try:
+            return self.bbox_head.loss(outputs, targets)
+        except FloatingPointError as error:
+            raise diverged(str(error), batch_data_samples) from None
 
     def _check_labels(self, targets: Targets, samples: Samples) -> None:
         classes = self.bbox_head.num_classes

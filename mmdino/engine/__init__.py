@@ -1,6 +1,23 @@
 """Hooks and optimisers for the stock runner."""
 
+from mmdino.engine.checkpointing import CheckpointHook
+from mmdino.engine.checks import ChecksHook
+from mmdino.engine.console import ConsoleHook
+from mmdino.engine.divergence import DivergenceHook
 from mmdino.engine.optimizer import AdamW
 from mmdino.engine.progress import ProgressBarHook
+from mmdino.engine.seeding import EpochSeedHook
+from mmdino.engine.validation_loss import ValidationLossHook
+from mmdino.engine.weights import WeightsHook
 
-__all__ = ["AdamW", "ProgressBarHook"]
+__all__ = [
+    "AdamW",
+    "CheckpointHook",
+    "ChecksHook",
+    "ConsoleHook",
+    "DivergenceHook",
+    "EpochSeedHook",
+    "ProgressBarHook",
+    "ValidationLossHook",
+    "WeightsHook",
+]

@@ -1,97 +1,156 @@
 """COCO box AP with mmdet's numbers and names, computed by hotcoco."""
 
+import io
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import hotcoco
 import numpy as np
+from mmdet.datasets.api_wrappers import COCO
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 from mmengine.logging import print_log
 from numpy.typing import NDArray
 from terminaltables import AsciiTable
 
+from mmdino.data.annotations import as_id
+from mmdino.data.reader import read_annotations
+from mmdino.errors import InputError, some
 from mmdino.registry import METRICS
 
 PRECISIONS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 RECALLS = ("AR@100", "AR@300", "AR@1000", "AR_s@1000", "AR_m@1000", "AR_l@1000")
+COCO_LIMIT = 100  # detections of a class in an image that count towards mAP
+
+Found = dict[str, Any]  # an image's img_id, bboxes, scores and labels
 
 
 @METRICS.register_module()
 class CocoMetric(StockCocoMetric):
     """Takes stock's options, and leaves it all but `metric="bbox"` with an `ann_file`.
 
-    Labels meet the file's categories by name, so a class that the file lacks shifts no other.
+    Labels meet the file's categories by name, and only the images that were tested are scored.
     """
 
     def __init__(self, ann_file: str | None = None, **options: Any) -> None:
-        super().__init__(ann_file, **options)
-        self.ann_file = ann_file
+        super().__init__(None, **options)
         if unknown := set(self.metric_items or ()) - {*PRECISIONS, *RECALLS}:
-            raise ValueError(f"metric_items has {unknown}; it takes {PRECISIONS + RECALLS}.")
-
-    @property
-    def dataset_meta(self) -> Any:
-        return self._dataset_meta
-
-    @dataset_meta.setter
-    def dataset_meta(self, meta: Any) -> None:
-        """The runner sets this before its first step, so a mismatch costs no training."""
-        self._dataset_meta = meta
-        if self.ann_file is None:
-            return
-        classes, categories = meta["classes"], self._coco_api.dataset["categories"]
-        in_file = [c["name"] for c in categories if c["name"] in classes]
-        if not in_file:
-            raise ValueError(f"{self.ann_file} has none of the model's classes, {classes}.")
-        if in_file != [name for name in classes if name in in_file]:
-            raise ValueError(
-                f"metainfo.classes is {tuple(classes)}, but {self.ann_file} has them in the order "
-                f"{tuple(in_file)}. CocoDataset labels by the file's order, so detections would "
-                "get the wrong names. List them in that order."
-            )
+            raise InputError(f"metric_items has {unknown}; it takes {PRECISIONS + RECALLS}.")
+        if len(self.proposal_nums) != 3:
+            raise InputError(f"proposal_nums must be three limits, not {self.proposal_nums}.")
+        self.truth = None if ann_file is None else read_annotations(ann_file, self.backend_args)
+        if self.truth is not None:
+            self._coco_api = COCO()  # stock asks for each sample's own truth if this is None
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        if self.ann_file is None or self.metrics != ["bbox"]:
+        if self.truth is None:
             return super().compute_metrics(results)
-        classes, dataset = self.dataset_meta["classes"], self._coco_api.dataset
-        ids = {category["name"]: category["id"] for category in dataset["categories"]}
-        self.cat_ids = [ids.get(name) for name in classes]
-        scored = sorted({ids[name] for name in classes if name in ids})
+        classes = self.dataset_meta["classes"]
+        self.truth.check_classes(classes, trained_on=False)
+        self.cat_ids = [self.truth.categories.get(name) for name in classes]
         predictions = [self._in_file(found) for _, found in results]
+        if self.metrics != ["bbox"]:
+            return self._by_stock(self.truth.as_coco(), predictions)
         if self.outfile_prefix is not None:
+            Path(self.outfile_prefix).parent.mkdir(parents=True, exist_ok=True)
             self.results2json(predictions, self.outfile_prefix)
         if self.format_only:
             print_log(f"Results are in {Path(self.outfile_prefix).parent}.", "current")
             return {}
 
-        truth, rows = _numbered(dataset, predictions, self.cat_ids)
-        evaluation = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
-        evaluation.params.catIds = scored
-        evaluation.params.maxDets = self.proposal_nums
+        truth, rows = self._numbered(predictions)
+        limits, of_map = self._limits(truth["annotations"])
+        truth_api = hotcoco.COCO(truth)
+        evaluation = hotcoco.COCOeval(truth_api, truth_api.load_res(rows), "bbox")
+        evaluation.params.maxDets = limits
         evaluation.params.iouThrs = np.atleast_1d(self.iou_thrs).tolist()
         evaluation.evaluate()
         evaluation.accumulate()
         arrays: Any = evaluation.eval
-        names = {number: name for name, number in ids.items()}
-        return self._report(arrays["precision"], arrays["recall"], [names[i] for i in scored])
+        names = [category["name"] for category in truth["categories"]]
+        return self._report(arrays["precision"], arrays["recall"], of_map, names)
 
-    def _in_file(self, found: dict[str, Any]) -> dict[str, Any]:
+    def _by_stock(self, truth: dict[str, Any], predictions: list[Found]) -> dict[str, float]:
+        self._coco_api.dataset = truth
+        with redirect_stdout(io.StringIO()):
+            self._coco_api.createIndex()
+        self.img_ids = [found["img_id"] for found in predictions]
+        self.cat_ids = [-1 - n if key is None else key for n, key in enumerate(self.cat_ids)]
+        return super().compute_metrics([({}, found) for found in predictions])
+
+    def _in_file(self, found: Found) -> Found:
         """Less the detections of classes that the file lacks, which COCO's AP does not score."""
         if found["labels"].max(initial=0) >= len(self.cat_ids):
-            raise ValueError(
+            raise InputError(
                 f"The model gave label {found['labels'].max()}, but the data set names only "
                 f"{len(self.cat_ids)} classes. Set model.bbox_head.num_classes to match."
             )
         if None not in self.cat_ids:
             return found
-        kept = np.array([number is not None for number in self.cat_ids])[found["labels"]]
+        kept = np.array([key is not None for key in self.cat_ids])[found["labels"]]
         return found | {key: found[key][kept] for key in ("bboxes", "scores", "labels")}
 
-    def _summary(self, precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, float]:
+    def _numbered(self, predictions: Sequence[Found]) -> tuple[dict[str, Any], NDArray[Any]]:
+        """The truth, and rows of (image, x, y, w, h, score, category), with ids counted from 1."""
+        assert self.truth is not None
+        pictures = {as_id(picture.id): picture for picture in self.truth.pictures}
+        tested = [as_id(found["img_id"]) for found in predictions]
+        if strangers := [key for key in tested if key not in pictures]:
+            raise InputError(f"{self.truth.path} lacks the data set's image {some(strangers)}.")
+        # pycocotools breaks ties of score in the order of the images' ids.
+        order = sorted(set(tested), key=lambda key: (isinstance(key, str), key))
+        images = {key: number for number, key in enumerate(order, 1)}
+        classes = self.dataset_meta["classes"]
+        categories = {c: n for n, c in enumerate(classes, 1) if c in self.truth.categories}
+        boxes = ((key, box) for key in order for box in pictures[key].boxes)
+        truth = {
+            "images": [{"id": number, "width": 0, "height": 0} for number in images.values()],
+            "categories": [{"id": number, "name": name} for name, number in categories.items()],
+            "annotations": [
+                {
+                    "id": number,
+                    "image_id": images[key],
+                    "category_id": categories[box.name],
+                    "bbox": list(box.xywh),
+                    "area": box.area,
+                    "iscrowd": int(box.crowd),
+                }
+                for number, (key, box) in enumerate(boxes, 1)
+                if box.name in categories
+            ],
+        }
+        corners, scores, labels = (
+            np.concatenate([found[key] for found in predictions])
+            for key in ("bboxes", "scores", "labels")
+        )
+        owners = np.repeat([images[key] for key in tested], [len(f["scores"]) for f in predictions])
+        low, high = np.hsplit(corners.astype(np.float64), 2)
+        return truth, np.column_stack([owners, low, high - low, scores, labels + 1])
+
+    def _limits(self, boxes: Sequence[dict[str, Any]]) -> tuple[list[int], int]:
+        """Three limits on the detections of a class in an image, and which of them mAP uses."""
+        limits = sorted(self.proposal_nums)
+        counts = Counter((b["image_id"], b["category_id"]) for b in boxes if not b["iscrowd"])
+        most = max(counts.values(), default=0)
+        if most <= COCO_LIMIT and COCO_LIMIT in limits:
+            return limits, limits.index(COCO_LIMIT)
+        if most > COCO_LIMIT:
+            limits[2] = max(limits[2], 2 * most)
+        print_log(
+            f"mAP counts up to {limits[2]} detections of a class in an image, and not COCO's "
+            f"{COCO_LIMIT}. The fullest image has {most} boxes of one class.",
+            "current",
+        )
+        return limits, 2
+
+    def _summary(
+        self, precision: NDArray[Any], recall: NDArray[Any], of_map: int
+    ) -> dict[str, float]:
         """pycocotools' twelve. The arrays end in (classes, area ranges, detection limits)."""
-        limits, thresholds = np.sort(self.proposal_nums), np.atleast_1d(self.iou_thrs)
-        parts = [precision[..., 0, limits == 100]]
+        thresholds = np.atleast_1d(self.iou_thrs)
+        parts = [precision[..., 0, of_map]]
         parts += [precision[thresholds == threshold, ..., 0, 2] for threshold in (0.5, 0.75)]
         parts += [precision[..., area, 2] for area in (1, 2, 3)]
         parts += [recall[..., 0, limit] for limit in (0, 1, 2)]
@@ -100,55 +159,16 @@ class CocoMetric(StockCocoMetric):
         return {k: round(float(v), 3) for k, v in zip(PRECISIONS + RECALLS, means, strict=True)}
 
     def _report(
-        self, precision: NDArray[Any], recall: NDArray[Any], names: Sequence[str]
+        self, precision: NDArray[Any], recall: NDArray[Any], of_map: int, names: Sequence[str]
     ) -> dict[str, float]:
-        overall, metrics = self._summary(precision, recall), {}
-        rows = [["class", *overall], ["all", *overall.values()]]
+        overall, metrics = self._summary(precision, recall, of_map), {}
+        rows: list[list[Any]] = [["class", *overall], ["all", *overall.values()]]
         for index, name in enumerate(names if self.classwise else ()):
             own = precision[:, :, [index]], recall[:, [index]]
-            rows.append([name, *self._summary(*own).values()])
+            rows.append([name, *self._summary(*own, of_map).values()])
             # Stock logs each class's AP at the highest detection limit, and not at 100.
             values = own[0][..., 0, -1]
             metrics[f"{name}_precision"] = round(values.mean(), 3) if values.max() > -1 else np.nan
-        print_log("\n" + AsciiTable(rows).table, "current")
+        key = "\n-1: there are no true boxes of that kind." * any(-1 in row for row in rows)
+        print_log(f"\n{AsciiTable(rows).table}{key}", "current")
         return metrics | {f"bbox_{item}": overall[item] for item in self.metric_items or PRECISIONS}
-
-
-def _numbered(
-    dataset: dict[str, Any], predictions: Sequence[dict[str, Any]], categories: Sequence[Any]
-) -> tuple[Any, NDArray[Any]]:
-    """The truth, and rows of (image, x, y, w, h, score, category), with ids counted from 1.
-
-    An image's id may be text, and pycocotools takes a match with annotation 0 for a miss.
-    """
-    images = {key: n for n, key in enumerate(sorted(i["id"] for i in dataset["images"]), 1)}
-    annotations = [
-        {
-            "id": number,
-            "image_id": images[box["image_id"]],
-            "category_id": box["category_id"],
-            "bbox": box["bbox"],
-            "area": box.get("area", box["bbox"][2] * box["bbox"][3]),
-            "iscrowd": int(box.get("iscrowd", 0)),
-        }
-        for number, box in enumerate(dataset.get("annotations", ()), 1)
-        if box["image_id"] in images
-    ]
-    if strangers := [found["img_id"] for found in predictions if found["img_id"] not in images]:
-        raise ValueError(f"The evaluator's ann_file lacks the data set's image {strangers[0]!r}.")
-    truth = hotcoco.COCO(
-        {
-            "images": [{"id": number, "width": 0, "height": 0} for number in images.values()],
-            "categories": [{"id": c["id"], "name": c["name"]} for c in dataset["categories"]],
-            "annotations": annotations,
-        }
-    )
-    corners, scores, labels = (
-        np.concatenate([found[key] for found in predictions])
-        for key in ("bboxes", "scores", "labels")
-    )
-    numbers = [images[found["img_id"]] for found in predictions]
-    owners = np.repeat(numbers, [len(found["scores"]) for found in predictions])
-    low, high = np.hsplit(corners.astype(np.float64), 2)
-    category_ids = np.array([number or 0 for number in categories])[labels]
-    return truth, np.column_stack([owners, low, high - low, scores, category_ids])

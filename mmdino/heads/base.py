@@ -115,7 +115,7 @@ class SetHead(BaseModule):
         if plan is None:
             return divisors
         if plan.divisor == "mean_boxes":
-            return divisors + [plan.groups * mean[1]] * 2
+            return divisors + [plan.copies * mean[1]] * 2
         return divisors + (own[2:] if plan.divisor == "local_pairs" else [of_classes[2], mean[3]])
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mmdino.boxes import to_corners
 from mmdino.detectors.base import SetDetector
-from mmdino.drawing import line_width, write_label
+from mmdino.drawing import legible, line_width, write_label
 from mmdino.layers.deformable_attention import DeformableAttention
 from mmdino.ops.reference import resolve
 from mmdino.records import Size
@@ -71,7 +71,8 @@ def draw_traces(pixels: NDArray[Any], traces: Sequence[Trace], names: Sequence[s
     for index, found in enumerate(traces):
         panel = image.copy()
         _draw_trace(panel, found)
-        write_label(panel, 0, 0, f"{names[found.label]} {found.score:.2f}", (255, 255, 255))
+        name = legible(names[found.label], found.label)
+        write_label(panel, 0, 0, f"{name} {found.score:.2f}", (255, 255, 255))
         sheet.paste(panel, (index % columns * width, index // columns * height))
     return sheet
 

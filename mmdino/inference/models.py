@@ -9,7 +9,7 @@ from mmengine.config import Config
 
 from mmdino import zoo
 from mmdino.checkpoints.safe_read import read_checkpoint
-from mmdino.checkpoints.sources import fetch
+from mmdino.checkpoints.sources import fetch, latest_checkpoint
 from mmdino.conversion import convert
 from mmdino.conversion.model_folder import WEIGHTS
 
@@ -62,7 +62,6 @@ def _weights_in(folder: Path) -> Path:
         return folder / WEIGHTS
     if best := sorted(folder.glob("best_*.pth"), key=lambda path: path.stat().st_mtime):
         return best[-1]
-    if (folder / "last_checkpoint").exists():
-        # Only the name counts: the path in it is wrong once the folder has moved.
-        return folder / Path((folder / "last_checkpoint").read_text().strip()).name
-    raise FileNotFoundError(f"{folder} has no {WEIGHTS}, best_*.pth or last_checkpoint.")
+    if latest := latest_checkpoint(folder):
+        return latest
+    raise FileNotFoundError(f"{folder} has no {WEIGHTS}, best_*.pth or epoch_*.pth.")

@@ -44,8 +44,7 @@ def _finite(costs: NDArray[Any], may_overflow: bool) -> NDArray[Any]:
         return np.nan_to_num(costs, nan=0, posinf=0, neginf=0)
     layer, image = np.argwhere(~np.isfinite(costs))[0][:2]
     raise FloatingPointError(
-        f"The matching costs of output {layer} for image {image} of the batch are not finite. "
-        "Training has diverged (try a lower learning rate), or that image's boxes hold NaN."
+        f"the matching costs of output {layer} for image {image} of the batch are not finite"
     )
 
 

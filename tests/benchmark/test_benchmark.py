@@ -34,6 +34,7 @@ def test_rivals_take_turns_and_warm_up_uncounted():
 
 @torch.no_grad()
 def test_flops_count_attention():
+    """Row 77."""
     x = torch.randn(1, 10, 16)
     dense = DenseAttention(DenseOptions(16, 2, 0, 0))
     assert count_flops(dense, lambda: dense(x, x, x, None)) == 2 * (4 * 10 * 16 * 16 + 2 * 100 * 16)

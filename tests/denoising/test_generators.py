@@ -2,7 +2,7 @@ import pytest
 import torch
 from mmdet.models.layers import CdnQueryGenerator as StockGenerator
 
-from mmdino.denoising import CdnQueryGenerator
+from mmdino.denoising import CdnQueryGenerator, DnQueryGenerator
 from mmdino.records import Queries, Targets
 from tests.support import CLASSES, build, make_batch, scramble, small_dino
 
@@ -22,7 +22,7 @@ def test_layout_and_mask_are_stocks(counts):
     content, _, blocked, meta = StockGenerator(CLASSES, 8, 9, group_cfg={"num_dn_queries": 100})(
         samples
     )
-    assert (queries.denoising.slots, queries.denoising.groups) == tuple(meta.values())
+    assert (queries.denoising.slots, queries.denoising.copies) == tuple(meta.values())
     assert torch.equal(queries.blocked, blocked)
     assert torch.equal(queries.content[:, :-9].any(-1), content.any(-1))
 
@@ -68,3 +68,30 @@ def test_no_ground_truth_leaks_to_matching_queries_or_between_groups(contrastive
 def test_without_the_mask_it_leaks():
     model = scramble(build(small_dino(dn_cfg__attention_mask=False), "mmdino.DINO"))
     assert dependence(model, slice(24, None)) == list(range(24))
+
+
+@pytest.mark.parametrize("kind", [CdnQueryGenerator, DnQueryGenerator])
+def test_boxes_beyond_the_budget_are_sampled_and_keep_their_own_targets(kind):
+    """Row 76."""
+    noise = ("box_noise_scale", "label_noise_scale")
+    if kind is DnQueryGenerator:
+        noise = ("center_noise_scale", "size_noise_scale", "label_noise_prob")
+    generator = kind(5, 8, **dict.fromkeys(noise, 0))
+    low = torch.rand(2000, 2) * 80 + 5
+    corners, labels = torch.cat([low, low + 8], 1), torch.randint(5, (2000,))
+    targets = Targets.pad([labels, labels[:3]], [corners, corners[:3]], [(100, 100)] * 2)
+    matching = Queries(torch.zeros(2, 7, 8), torch.rand(2, 7, 4))
+    queries, again = generator(matching, targets), generator(matching, targets)
+    images, slots, boxes = (part[0] for part in queries.denoising.pairs)
+    assert queries.content.shape[1] == 1007 and set(boxes[images == 1].tolist()) == {0, 1, 2}
+    torch.testing.assert_close(queries.anchors[images, slots], targets.boxes[images, boxes])
+    expected = generator.embed(targets.labels[images, boxes])
+    torch.testing.assert_close(queries.content[images, slots], expected)
+    assert boxes.max() > 1000 and not torch.equal(boxes, again.denoising.pairs.boxes[0])
+
+
+def test_the_budget_never_cuts_what_the_config_asks_for():
+    grouping = CdnQueryGenerator(5, 8, group_cfg={"num_dn_queries": 900}).grouping
+    assert grouping.shape(9) == (100, 2, 9) and grouping.shape(2000) == (1, 2, 900)
+    with pytest.raises(ValueError, match="budget is 100, but must be a whole number, 200 or more"):
+        CdnQueryGenerator(5, 8, budget=100)

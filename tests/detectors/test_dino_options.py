@@ -8,7 +8,17 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmdino.detectors import DINO
 from mmdino.heads import DINOHead
 from mmdino.matching import HungarianAssigner
+from mmdino.runtime import torch_is_at_least
 from tests.support import assert_same_gradients, build, make_batch, scramble, small_dino
+
+SWIN = {
+    "_delete_": True,
+    "type": "SwinTransformer",
+    "embed_dims": 8,
+    "depths": (1, 1, 1, 1),
+    "num_heads": (1, 1, 1, 1),
+    "out_indices": (1, 2, 3),
+}
 
 
 def ours(**edits):
@@ -75,14 +85,23 @@ def test_shared_heads_are_one_and_refuse_separate_weights():
     torch.testing.assert_close(backward(shared), backward(separate))
 
 
-def test_activation_checkpointing_changes_nothing():
-    plain, saving = ours(), ours(encoder__num_cp=2, decoder__num_cp=3)
+@pytest.mark.parametrize("swin", [False, True])
+def test_activation_checkpointing_changes_nothing(swin):
+    """Rows 84 and 86."""
+    edits = {"backbone": SWIN} if swin else {}
+    plain = ours(**edits)
+    saving = ours(**edits, encoder__num_cp=2, decoder__num_cp=3, backbone__with_cp=True)
     saving.load_state_dict(plain.state_dict())
-    torch.testing.assert_close(backward(saving), backward(plain))
-    assert_same_gradients(saving, plain, 1e-5)
+    saving, passes = copy.deepcopy(saving), []  # as EMAHook does
+    inner = saving.backbone.stages[1].blocks[0].norm1 if swin else saving.backbone.layer3[0].conv1
+    inner.register_forward_hook(lambda *_: passes.append(None))
+    torch.testing.assert_close(backward(saving), backward(plain), rtol=1e-4, atol=1e-5)
+    assert_same_gradients(saving, plain)
+    assert len(passes) == 2
 
 
 def test_any_width():
+    """Row 72."""
     attention, ffn = {"embed_dims": 96, "num_heads": 4}, {"embed_dims": 96}
     layer = {"self_attn_cfg": attention, "ffn_cfg": ffn}
     model = ours(
@@ -95,9 +114,20 @@ def test_any_width():
 
 
 def test_an_image_with_fewer_cells_than_queries():
+    """Rows 67 to 69."""
     model, batch = ours(test_cfg__max_per_img=300), {"sizes": [(9, 70)], "counts": [2]}
     assert all(loss.isfinite() for loss in backward(model, **batch).values())
     assert len(model.eval().predict(*make_batch(**batch))[0].pred_instances) == 28 * 5
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 300), (300, 1)], ids=str)
+def test_tiny_and_sliver_images(size):
+    model = ours()
+    for sizes in ([size], [size, (64, 64)]):
+        batch = {"sizes": sizes, "counts": [3] * len(sizes)}
+        assert all(loss.isfinite() for loss in backward(model, **batch).values())
+        found = model.eval().predict(*make_batch(**batch))[0].pred_instances
+        assert len(found) and found.bboxes.isfinite().all()
 
 
 def test_validation_loss_has_no_denoising_and_takes_box_types():
@@ -134,14 +164,16 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
     ids=str,
 )
 def test_bad_options_are_refused_by_name(edits, message):
+    """Row 78 among them."""
     with pytest.raises(ValueError, match=message):
         backward(ours(**edits))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_losses_boxes_and_scores_are_float32_under_autocast(device, dtype):
-    if (device.type, dtype) == ("cpu", torch.float16):
-        pytest.skip("float16 training is for GPUs")
+    """Rows 59 to 61."""
+    if (device.type, dtype) == ("cpu", torch.float16) and not torch_is_at_least("2.6"):
+        pytest.skip("needs float16 on the CPU")
     model, batch = ours(query_selection="static", dn_cfg=None).to(device), make_batch(device=device)
     exact = model.parse_losses(model.loss(*batch))[0]
     with torch.autocast(device.type, dtype):
@@ -149,5 +181,6 @@ def test_losses_boxes_and_scores_are_float32_under_autocast(device, dtype):
         found = model.eval().predict(*batch)[0].pred_instances
     assert {t.dtype for t in (*losses.values(), found.bboxes, found.scores)} == {torch.float32}
     total = model.parse_losses(losses)[0]
-    total.backward()
+    if (device.type, dtype) != ("cpu", torch.float16):  # which oneDNN has on few CPUs
+        total.backward()
     assert total.item() == pytest.approx(exact.item(), rel=0.02)

@@ -6,7 +6,9 @@ import torch
 from mmdet.datasets import CocoDataset
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 
+from mmdino.data import CocoDataset as OurDataset
 from mmdino.evaluation import CocoMetric
+from tests.exports import NAMES, SAME_AS_CLEAN
 from tests.support import shared
 
 COCO = CocoDataset.METAINFO["classes"]
@@ -83,11 +85,67 @@ def test_no_detections_score_zero(ann_file):
 
 def test_mismatches_are_named(ann_file):
     samples = predictions(ann_file, copies=1)
-    with pytest.raises(ValueError, match="none of the model's classes"):
-        score(CocoMetric, ann_file, samples, ["RBC"])
-    with pytest.raises(ValueError, match=r"in the order \('person', 'car'\)"):
-        score(CocoMetric, ann_file, samples, ["car", "person"])
+    with pytest.raises(ValueError, match="has no class 'RBC'"):
+        score(CocoMetric, ann_file, predictions(ann_file, copies=0), ["RBC"])
     with pytest.raises(ValueError, match="names only 2 classes"):
         score(CocoMetric, ann_file, samples, COCO[:2])
     with pytest.raises(ValueError, match="lacks the data set's image -5"):
         score(CocoMetric, ann_file, [samples[0] | {"img_id": -5}])
+
+
+def score_truth(ann_file, classes=None, indices=None, **options):
+    """The data set's own boxes as predictions."""
+    metainfo = classes and {"classes": classes}
+    dataset = OurDataset(ann_file=str(ann_file), metainfo=metainfo, test_mode=True, indices=indices)
+    samples = []
+    for info in map(dataset.get_data_info, range(len(dataset))):
+        boxes = [box for box in info["instances"] if not box["ignore_flag"]]
+        found = {
+            "bboxes": torch.tensor([box["bbox"] for box in boxes]).view(-1, 4),
+            "labels": torch.tensor([box["bbox_label"] for box in boxes]).long(),
+            "scores": torch.ones(len(boxes)),
+        }
+        samples.append({"img_id": info["img_id"], "ori_shape": (1, 1), "pred_instances": found})
+    scores = score(CocoMetric, ann_file, samples, dataset.metainfo["classes"], **options)
+    assert scores["coco/bbox_mAP"] > -1
+    return set(scores.values()) - {-1}
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "bccd/annotations/train.json",
+        "bccd/annotations/val.json",
+        "bccd/annotations/test.json",
+        "coco/annotations/instances_val2017.json",
+        "label_studio/result.json",
+        "roboflow_chess/test/_annotations.coco.json",
+    ],
+)
+def test_the_truth_scores_one_on_real_files(file):
+    """Rows 14 to 18, and 21."""
+    assert score_truth(shared("data", file)) == {1}
+
+
+@pytest.mark.parametrize("name", SAME_AS_CLEAN)
+def test_the_truth_scores_one_on_untidy_files(name, export):
+    """Rows 7, 11, 23, 24 and 29 among them."""
+    export.edit(SAME_AS_CLEAN[name])
+    assert score_truth(export.file, NAMES) == score_truth(export.file, NAMES[::-1]) == {1}
+
+
+def test_impossible_boxes_and_untested_images_are_not_misses(export):
+    """Row 33."""
+    export.add_boxes([700, 500, 50, 50], [20, 20, -5, -5])
+    assert score_truth(export.file) == score_truth(export.file, indices=2) == {1}
+
+
+@pytest.mark.parametrize("limits", [(100, 300, 1000), (300, 500, 1000), (1, 10, 100)], ids=str)
+def test_300_boxes_in_an_image(export, limits):
+    """Rows 19 and 20."""
+    export.add_boxes(*([3 * x, 3 * y, 2, 2] for x in range(20) for y in range(15)))
+    assert score_truth(export.file, proposal_nums=limits) == {1}
+
+
+def test_limits_without_100_still_give_an_ap(export):
+    assert score_truth(export.file, proposal_nums=(300, 500, 1000)) == {1}

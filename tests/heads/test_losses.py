@@ -59,7 +59,7 @@ def test_same_values_and_gradients_as_stock(key, loss, counts):
 
     outputs = Outputs(Predictions(*leaves[:2]), Predictions(*leaves[2:]), plan)
     found = ours.bbox_head.loss(outputs, targets)
-    meta = {"num_denoising_queries": plan.slots, "num_denoising_groups": plan.groups}
+    meta = {"num_denoising_queries": plan.slots, "num_denoising_groups": int(plan.copies)}
     metas = [sample.metainfo for sample in samples]
     expected = stock.loss_by_feat(*leaves[:2], leaves[2][0], leaves[3][0], truth, metas, meta)
     assert_same_losses(found, expected)

@@ -96,6 +96,7 @@ def test_a_stock_head_can_use_it():
 
 
 def test_half_precision_logits_do_not_overflow():
+    """Rows 63 and 64."""
     predictions, _, samples = problem((3, 1, 1), 9)
     found, truth, meta = instances(predictions, 0, 0, samples[0])
     found.scores[4, truth.labels[0]] = 20
@@ -104,10 +105,11 @@ def test_half_precision_logits_do_not_overflow():
 
 
 def test_divergence_is_named_unless_a_loss_scaler_expects_overflows():
+    """Row 65."""
     predictions, targets, _ = problem((3, 0, 2), 9)
     predictions.logits[1, 2] = torch.nan
     assigner = HungarianAssigner(DINO_COSTS)
-    with pytest.raises(FloatingPointError, match=r"output 1 for image 2 .* diverged"):
+    with pytest.raises(FloatingPointError, match=r"output 1 for image 2 .* not finite"):
         assigner.match(predictions, targets)
     assert assigner.match(predictions, targets, may_overflow=True).queries.shape == (2, 5)
 

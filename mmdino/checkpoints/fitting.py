@@ -1,0 +1,116 @@
+"""Keep all of a checkpoint that a model with other classes or queries can use."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mmdet.datasets import CocoDataset
+from torch import Tensor
+
+from mmdino.checkpoints.contents import State
+
+BY_CLASS = re.compile(r"bbox_head\.(fc_cls|cls_branches)\.|dn_query_generator\.label_embedding\.")
+BY_QUERY = ("query_embedding.weight", "anchor_embedding.weight")
+# Buffers that a model makes for itself, and that other code bases may not store.
+DERIVED = ("num_batches_tracked", "relative_position_index")
+SAME_BACKBONE = 0.9  # the least share of tensors that fit
+
+Names = Sequence[str]
+
+
+@dataclass
+class Fit:
+    state: State  # for the whole model, with its own values where the checkpoint had none
+    loaded: int = 0  # numbers taken from the checkpoint
+    fresh: list[str] = field(default_factory=list)  # tensors left as they were
+    spare: State = field(default_factory=dict)  # of the checkpoint, with no place in the model
+    stored_classes: int | None = None
+    new_classes: list[str] = field(default_factory=list)
+    queries: tuple[int, int] | None = None  # stored and wanted, if they differ
+
+
+def without_prefix(stored: State, own: State) -> State:
+    """Undo a wrapper's prefix, such as Lightning's `model.`."""
+    prefixes = Counter(
+        name[:start]
+        for name in stored
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
+        if name[start:] in own
+    )
+    prefix = max(prefixes, key=prefixes.__getitem__, default="")
+    return {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
+
+
+def stored_class_count(stored: State, own: State, count: int) -> int | None:
+    """Rows past a model's `count` classes, "no object" or "unknown", are in both or in neither."""
+    shared = (name for name in own if BY_CLASS.match(name) and name in stored)
+    return next((len(stored[name]) - (len(own[name]) - count) for name in shared), None)
+
+
+def row_names(names: Names | None, rows: int | None) -> Names | None:
+    """mmdet stores COCO's names in any run that gave it none, whatever the size of the head."""
+    if names is not None and len(names) == rows:
+        return names
+    coco = CocoDataset.METAINFO["classes"]
+    return coco if rows == len(coco) else None
+
+
+def _pair_rows(names: Names | None, rows: int, wanted: Names) -> dict[int, int]:
+    """The stored row of each wanted class that has one."""
+    if names is None:
+        return {row: row for row in range(rows)} if rows == len(wanted) else {}
+    places = {name.casefold(): row for row, name in enumerate(names)}
+    places |= {name: row for row, name in enumerate(names)}
+    found = (
+        (row, places.get(name, places.get(name.casefold()))) for row, name in enumerate(wanted)
+    )
+    return {row: place for row, place in found if place is not None}
+
+
+def _copy_rows(stored: Tensor, own: Tensor, rows: dict[int, int]) -> Tensor:
+    mixed = own.to(stored.device, copy=True)
+    mixed[list(rows)] = stored[list(rows.values())].to(own.dtype)
+    return mixed
+
+
+def fit(stored: State, own: State, names: Names | None, wanted: Names) -> Fit:
+    """`names` are those of the stored class rows. With none, equal counts of rows pair in order."""
+    result = Fit(dict(own), spare={n: t for n, t in stored.items() if n not in own})
+    count = result.stored_classes = stored_class_count(stored, own, len(wanted))
+    classes = {} if count is None else _pair_rows(names, count, wanted)
+    if count is not None:
+        result.new_classes = [name for row, name in enumerate(wanted) if row not in classes]
+    usable = _without_other_backbone(stored, own)
+    for name, tensor in own.items():
+        source = usable.get(name)
+        if source is None or source.dim() != tensor.dim() or source.shape[1:] != tensor.shape[1:]:
+            rows = None
+        elif BY_CLASS.match(name) and count is not None:
+            extra = len(tensor) - len(wanted)
+            fits = len(source) == count + extra
+            rows = classes | dict.fromkeys([-1] * extra, -1) if fits else None
+        elif source.shape == tensor.shape:
+            result.state[name] = source
+            result.loaded += source.numel()
+            continue
+        elif name in BY_QUERY:
+            result.queries = len(source), len(tensor)
+            rows = {row: row for row in range(min(result.queries))}
+        else:
+            rows = None
+        if source is not None and rows is not None:
+            result.state[name] = _copy_rows(source, tensor, rows)
+            result.loaded += len(rows) * tensor[0].numel()
+        elif not name.endswith(DERIVED):
+            result.fresh.append(name)
+    return result
+
+
+def _without_other_backbone(stored: State, own: State) -> State:
+    """A few layers of a ResNet-50 fit a ResNet-18, and would spoil its pretrained weights."""
+    names = [name for name in own if name.startswith("backbone.") and not name.endswith(DERIVED)]
+    fitting = sum(name in stored and stored[name].shape == own[name].shape for name in names)
+    if fitting >= SAME_BACKBONE * len(names):
+        return stored
+    return {name: tensor for name, tensor in stored.items() if not name.startswith("backbone.")}

@@ -1,0 +1,90 @@
+"""What an annotation file says, once it is clean."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mmdino.errors import InputError, closest, some
+
+Id = int | str
+MISSPELT = 0.8  # the least likeness at which two names are taken for one
+
+
+class Box(NamedTuple):
+    name: str
+    xywh: tuple[float, float, float, float]
+    area: float
+    crowd: bool  # neither trained on nor scored
+    segmentation: Any
+
+
+class Picture(NamedTuple):
+    id: Id
+    file: str
+    size: tuple[int, int] | None  # (width, height)
+    boxes: list[Box]
+
+
+def as_id(value: Any) -> Id:
+    """1, 1.0 and "1" are one id."""
+    if isinstance(value, str):
+        is_number = value.removeprefix("-").isdecimal() and str(int(value)) == value
+        return int(value) if is_number else value
+    if isinstance(value, int | float) and value % 1 == 0:
+        return int(value)
+    raise ValueError(f"the id {value!r}, which is neither a whole number nor text")
+
+
+@dataclass
+class Annotations:
+    path: str
+    pictures: list[Picture]
+    categories: dict[str, Id]  # in the order of their ids
+    dummies: list[str] = field(default_factory=list)  # empty parents of the real categories
+    notes: list[str] = field(default_factory=list)  # what was left out or assumed, and why
+    dropped: int = 0  # boxes
+
+    def counts(self) -> Counter[str]:
+        return Counter(b.name for picture in self.pictures for b in picture.boxes if not b.crowd)
+
+    def check_classes(self, classes: Sequence[str], trained_on: bool) -> None:
+        """A list may leave out classes of the file, or add others, but not by a slip of the pen."""
+        if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+            raise InputError(f"The list of classes repeats {some(repeated)}.")
+        absent = [name for name in classes if name not in (*self.categories, *self.dummies)]
+        if not absent:
+            return
+        unlisted = [name for name in self.counts() if name not in classes]
+        slips = {name: closest(name, unlisted, MISSPELT) for name in absent}
+        hints = [f" Did you mean {meant!r} by {name!r}?" for name, meant in slips.items() if meant]
+        if hints or (unlisted and trained_on) or (self.categories and len(absent) == len(classes)):
+            raise InputError(
+                f"{self.path} has no class {some(list(map(repr, absent)))}. Its classes are "
+                f"{some(list(map(repr, self.categories)), 20)}.{''.join(hints)}"
+            )
+
+    def as_coco(self) -> dict[str, Any]:
+        """Annotations count from 1, because pycocotools takes a match with id 0 for a miss."""
+        boxes = ((picture, box) for picture in self.pictures for box in picture.boxes)
+        return {
+            "info": {},
+            "images": [
+                {"id": picture.id, "file_name": picture.file}
+                | dict(zip(("width", "height"), picture.size or (), strict=False))
+                for picture in self.pictures
+            ],
+            "categories": [{"id": key, "name": name} for name, key in self.categories.items()],
+            "annotations": [
+                {
+                    "id": number,
+                    "image_id": picture.id,
+                    "category_id": self.categories[box.name],
+                    "bbox": list(box.xywh),
+                    "area": box.area,
+                    "iscrowd": int(box.crowd),
+                    "segmentation": box.segmentation or [],
+                }
+                for number, (picture, box) in enumerate(boxes, 1)
+            ],
+        }

@@ -1,0 +1,68 @@
+"""What would make an evaluator fail, or mislead, only after the first epoch."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PureWindowsPath
+from typing import Any
+
+from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmengine.logging import MMLogger
+
+from mmdino.data.annotations import as_id
+from mmdino.engine.classes import classes_of
+from mmdino.errors import InputError, some
+from mmdino.evaluation import CocoMetric
+
+USE_OURS = "Set its type to mmdino.CocoMetric, which"
+
+
+def check_evaluator(stage: str, loop: Any, records: Sequence[dict[str, Any]]) -> Iterator[str]:
+    name, dataset = f"{stage}_evaluator", loop.dataloader.dataset
+    classes = classes_of(dataset) or ()
+    for metric in loop.evaluator.metrics:
+        if type(metric) not in (CocoMetric, StockCocoMetric):
+            continue
+        if metric._coco_api is None:
+            steps = getattr(getattr(dataset, "pipeline", None), "transforms", None) or [None]
+            if "instances" not in getattr(steps[-1], "meta_keys", ["instances"]):
+                yield f"{name} has no ann_file, and so nothing to score against."
+            continue
+        if isinstance(metric, CocoMetric) and metric.truth is not None:
+            files = {as_id(picture.id): picture.file for picture in metric.truth.pictures}
+            try:
+                metric.truth.check_classes(classes, trained_on=False)
+            except InputError as error:
+                yield str(error)
+        else:
+            content = metric._coco_api.dataset
+            files = {as_id(image["id"]): image["file_name"] for image in content["images"]}
+            yield from _stock_limits(name, content, classes)
+        strangers = [
+            record["img_path"]
+            for record in records
+            if PureWindowsPath(files.get(as_id(record["img_id"]), "")).name
+            != PureWindowsPath(record["img_path"]).name
+        ]
+        if strangers:
+            yield (
+                f"{name}.ann_file is not the file of {stage}_dataloader: it lacks, or has other "
+                f"ids for, {some(strangers, 3)}."
+            )
+
+
+def _stock_limits(name: str, content: dict[str, Any], classes: Sequence[str]) -> Iterator[str]:
+    in_file = [entry["name"] for entry in content["categories"] if entry["name"] in classes]
+    if in_file != list(classes):
+        yield (
+            f"{name} would take the labels of {some(classes, 20)} for {some(in_file, 20)}, the "
+            f"order of its file. {USE_OURS} goes by name."
+        )
+    boxes = content.get("annotations", ())
+    if any({"area", "iscrowd"} - box.keys() or isinstance(box["id"], str) for box in boxes):
+        yield (
+            f"{name} needs 'area', 'iscrowd' and a number as 'id' in every annotation. "
+            f"{USE_OURS} does not."
+        )
+    if any(box["id"] == 0 for box in boxes):
+        MMLogger.get_current_instance().warning(
+            f"{name} will count the annotation with id 0 as missed. {USE_OURS} can match it."
+        )

@@ -1,0 +1,48 @@
+"""The training loss, less its denoising terms, on the validation set."""
+
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmengine.structures import InstanceData
+
+from mmdino.engine.parts import detector_of, leaves
+from mmdino.registry import HOOKS
+
+
+@HOOKS.register_module()
+class ValidationLossHook(Hook):
+    """Adds `loss` to the validation metrics, for a second forward pass of each image."""
+
+    priority = "HIGHEST"  # before the metrics are logged
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self.losses: list[float] = []
+        # A test pipeline's own boxes may be from before or after its resize, or absent.
+        self.truth = {
+            info["img_path"]: [box for box in info["instances"] if not box["ignore_flag"]]
+            for dataset in leaves(runner.val_dataloader.dataset)
+            for info in map(dataset.get_data_info, range(len(dataset)))
+        }
+
+    @torch.no_grad()
+    def after_val_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        model = detector_of(runner)
+        batch = model.data_preprocessor(data_batch, False)
+        samples = [sample.new() for sample in batch["data_samples"]]
+        for sample in samples:
+            boxes = self.truth[sample.img_path]
+            corners = torch.tensor([box["bbox"] for box in boxes]).view(-1, 4)
+            sample.gt_instances = InstanceData(
+                bboxes=corners * torch.tensor(tuple(sample.scale_factor) * 2).float(),
+                labels=torch.tensor([box["bbox_label"] for box in boxes], dtype=torch.long),
+            ).to(batch["inputs"].device)
+        self.losses.append(model.parse_losses(model.loss(batch["inputs"], samples))[0].item())
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        losses = [loss for share in dist.all_gather_object(self.losses) for loss in share]
+        metrics["loss"] = sum(losses) / len(losses)

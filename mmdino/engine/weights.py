@@ -1,0 +1,160 @@
+"""Decide what a run may take from a checkpoint, and say what it took."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmdino.checkpoints import fitting
+from mmdino.checkpoints.contents import State, classes_in, tensors_in
+from mmdino.engine.classes import settle_classes
+from mmdino.engine.parts import built_loops, detector_of
+from mmdino.errors import InputError, some
+from mmdino.registry import HOOKS
+
+ALMOST_NOTHING = 0.2  # of the model's numbers, and of the checkpoint's
+TRAINING_ONLY = "dn_query_generator."
+
+
+@HOOKS.register_module()
+class WeightsHook(Hook):
+    """Fine-tuning keeps what fits. Testing and resuming refuse a model that is not the stored one.
+
+    With `by_name=False`, class rows pair in order, as is right after renaming classes.
+    """
+
+    priority = "VERY_HIGH"  # before EMAHook copies the weights
+
+    def __init__(self, by_name: bool = True) -> None:
+        self.by_name = by_name
+        self.before_pretrained: list[float] = []
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        source, model, loops = (
+            runner._load_from or "The checkpoint",
+            detector_of(runner),
+            built_loops(runner),
+        )
+        own = model.state_dict()
+        try:
+            stored = fitting.without_prefix(tensors_in(checkpoint), own)
+        except ValueError as error:
+            raise InputError(f"Cannot load {source}. {error}") from error
+        count = getattr(getattr(model, "bbox_head", None), "num_classes", 0)
+        rows = fitting.stored_class_count(stored, own, count)
+        names = fitting.row_names(classes_in(checkpoint), rows) if self.by_name else None
+        wanted = settle_classes(runner, names)
+        if wanted is None or (classes_in(checkpoint) is None and rows == count):
+            names, wanted = None, wanted or tuple(map(str, range(count)))
+        result = fitting.fit(stored, own, names, wanted)
+
+        if result.loaded < ALMOST_NOTHING * min(_size(own), _size(stored)):
+            raise InputError(
+                f"Almost nothing in {source} fits the model: it has {some(stored, 3)}, and the "
+                f"model {some(own, 3)}. `mmdino convert` reads the layouts of other code bases."
+            )
+        if "train" in loops and runner._resume:
+            _check_resumable(source, checkpoint, result, names is None or tuple(names) == wanted)
+        elif loops and "train" not in loops:
+            _check_testable(source, result, own)
+        runner.logger.info(_summary(source, result, own, len(wanted), names is not None))
+        # A DN-DETR refuses its label table if its config has no place for it.
+        table = {n: t for n, t in result.spare.items() if n.startswith(TRAINING_ONLY)}
+        checkpoint["state_dict"] = result.state | table
+        self.before_pretrained = []
+
+    def before_run(self, runner: Runner) -> None:
+        backbone = getattr(detector_of(runner), "backbone", None)
+        init = getattr(backbone, "init_cfg", None)
+        is_pretrained = isinstance(init, dict) and init.get("type") == "Pretrained"
+        if is_pretrained and not getattr(backbone, "is_init", False):
+            self.before_pretrained = _fingerprint(backbone)
+
+    def before_train(self, runner: Runner) -> None:
+        """mmengine only logs that a backbone's pretrained file is of another network."""
+        if not self.before_pretrained:
+            return
+        backbone = detector_of(runner).backbone
+        pairs = list(zip(self.before_pretrained, _fingerprint(backbone), strict=True))
+        source, changed = backbone.init_cfg["checkpoint"], sum(a != b for a, b in pairs)
+        if changed < len(pairs) / 2:
+            raise InputError(
+                f"{source} has only {changed} of the backbone's {len(pairs)} weight matrices. It "
+                "is of another network, or needs model.backbone.init_cfg.prefix."
+            )
+        runner.logger.info(f"Weights: the backbone's from {source}, and the rest new.")
+
+
+def _fingerprint(module: Any) -> list[float]:
+    return [weight.sum().item() for weight in module.parameters() if weight.dim() > 1]
+
+
+def _size(state: State) -> int:
+    return sum(tensor.numel() for tensor in state.values())
+
+
+def _parts(names: Iterable[str]) -> str:
+    """Tensors' names, less the last words that make them many."""
+    return some(dict.fromkeys(".".join(name.split(".")[:2]) for name in names))
+
+
+def _differences(result: fitting.Fit) -> list[str]:
+    found = []
+    if result.fresh:
+        found.append(f"It has nothing that fits {some(result.fresh)}.")
+    if result.new_classes:
+        found.append(
+            f"Its {result.stored_classes} classes lack {some(result.new_classes)}. If they were "
+            "only renamed, set default_hooks.weights.by_name=False."
+        )
+    if result.queries and result.queries[0] < result.queries[1]:
+        found.append("It has {} queries, and model.num_queries is {}.".format(*result.queries))
+    return found
+
+
+def _check_testable(source: str, result: fitting.Fit, own: State) -> None:
+    parts = {name.split(".")[0] + "." for name in own} - {TRAINING_ONLY}
+    problems = _differences(result)
+    if spare := [
+        n for n in result.spare if n.startswith((*parts,)) and not n.endswith(fitting.DERIVED)
+    ]:
+        problems.append(f"The model has no place for its {some(spare)}.")
+    if problems:
+        raise InputError.of_all(
+            f"{source} is not of the config's model, so a test would score random weights or "
+            "another network:",
+            problems,
+        )
+
+
+def _check_resumable(source: str, checkpoint: Any, result: fitting.Fit, same_classes: bool) -> None:
+    problems = _differences(result)
+    if "iter" not in (checkpoint.get("meta") or {}) or "message_hub" not in checkpoint:
+        problems.append("It holds weights, but not the state of a run.")
+    if not problems and (result.queries or not same_classes):
+        problems.append("Its queries, its classes or their order differ from the config's.")
+    if problems:
+        raise InputError.of_all(
+            f"Cannot resume from {source}. To start a new run from it, give it as load_from.",
+            problems,
+        )
+
+
+def _summary(source: str, result: fitting.Fit, own: State, classes: int, by_name: bool) -> str:
+    said = [f"Weights: {result.loaded / _size(own):.0%} of the model's from {source}."]
+    if result.stored_classes is not None and (
+        result.new_classes or result.stored_classes != classes
+    ):
+        said.append(
+            f"Rows kept by name for {classes - len(result.new_classes)} of {classes} classes."
+        )
+    elif result.stored_classes is not None and not by_name:
+        said.append("Class rows kept in their order.")
+    if result.queries:
+        said.append(f"Rows kept for {min(result.queries)} of {result.queries[1]} queries.")
+    if result.fresh:
+        said.append(f"Not from it: {_parts(result.fresh)}.")
+    if result.spare:
+        said.append(f"Unused: {_parts(result.spare)}.")
+    return " ".join(said)

@@ -1,0 +1,1 @@
+"""`mmdino init`: from a folder of labelled images to a config."""

@@ -1,0 +1,78 @@
+import mmcv
+import numpy as np
+import pytest
+from PIL import Image
+
+from mmdino.data import image_checks
+from mmdino.data.image_checks import Expected, check_images
+
+SIZE = 64, 48
+FORMATS = ["jpg", "png", "bmp", "tif", "webp", "ppm"]
+
+
+@pytest.fixture
+def picture():
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8))
+
+
+def check(path, size=SIZE, **options):
+    return check_images([Expected(str(path), size)], **options)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_whole_files_pass_and_cut_ones_are_named(picture, tmp_path, suffix):
+    """Rows 42 to 44."""
+    path = tmp_path / f"a.{suffix}"
+    assert check(path).problems == [f"1 image missing: {path}."]
+    picture.save(path)
+    whole = path.read_bytes()
+    for content in (whole, whole + b"a phone's video"):
+        path.write_bytes(content)
+        assert check(path) == ([], [], set())
+    for content in (whole[: len(whole) // 2], b""):
+        path.write_bytes(content)
+        assert check(path).problems == [f"1 image empty, cut short or not an image: {path}."]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", [1, 6, 8])
+def test_the_size_that_passes_is_the_one_that_training_loads(
+    picture, tmp_path, suffix, orientation
+):
+    """Rows 37 and 38."""
+    path, exif = tmp_path / f"a.{suffix}", Image.Exif()
+    exif[image_checks.ORIENTATION] = orientation
+    picture.save(path, exif=exif)
+    loaded = mmcv.imfrombytes(path.read_bytes()).shape[1::-1]
+    assert not check(path, loaded).problems
+    assert str(path) in check(path, loaded[::-1]).problems[0]
+
+
+def test_causes_of_a_wrong_size(picture, tmp_path):
+    path, exif = tmp_path / "a.jpg", Image.Exif()
+    exif[image_checks.ORIENTATION] = 6
+    picture.save(path, exif=exif)
+    assert "turned by EXIF" in check(path).problems[0]
+    assert not check(path, applies_exif=False).problems
+    assert "(48x64, not 128x96)" in check(path, (128, 96)).problems[0]
+    exif[image_checks.ORIENTATION] = 3
+    picture.save(path, exif=exif)
+    assert "EXIF turns or mirrors 1 image" in check(path).warnings[0]
+
+
+def test_deep_and_transparent_images(picture, tmp_path):
+    """Rows 39 to 41."""
+    grey = np.array(picture)[..., 0].astype(np.uint16)
+    picture.convert("RGBA").save(tmp_path / "rgba.png")
+    for name, factor in (("full.png", 257), ("dark.png", 16)):
+        Image.fromarray(grey * factor).save(tmp_path / name)
+    assert check(tmp_path / "rgba.png") == check(tmp_path / "full.png") == ([], [], set())
+    assert "Multiply their pixels by 16" in check(tmp_path / "dark.png").warnings[0]
+
+
+def test_several_processes_find_what_one_does(picture, tmp_path, monkeypatch):
+    picture.save(tmp_path / "0.jpg")
+    images = [Expected(str(tmp_path / f"{n % 30}.jpg"), SIZE) for n in range(600)]
+    alone = check_images(images)
+    monkeypatch.setattr(image_checks, "SHARED_OUT", 1)
+    assert check_images(images) == alone and len(alone.bad) == 29

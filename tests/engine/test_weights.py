@@ -1,0 +1,102 @@
+import pytest
+import torch
+from mmdet.datasets import CocoDataset
+
+from mmdino import zoo
+from mmdino.checkpoints import fitting
+from tests.exports import NAMES, each
+from tests.runs import listing, tiny_config
+from tests.support import build, edited, scramble, small_dense
+
+COCO = CocoDataset.METAINFO["classes"]
+FROZEN = {"optim_wrapper__optimizer__lr": 0}
+CLASS_ROWS = ("bbox_head.cls_branches.1.weight", "dn_query_generator.label_embedding.weight")
+
+
+@pytest.fixture
+def stored(export, tmp_path):
+    def write(classes=NAMES, named=True, prefix="", **edits):
+        edits = {key.replace("__", "."): value for key, value in edits.items()}
+        model = edited(tiny_config(export).model, {"bbox_head.num_classes": len(classes), **edits})
+        state = {prefix + k: v for k, v in scramble(zoo.build(model)).state_dict().items()}
+        meta = {"dataset_meta": {"classes": classes}}
+        torch.save({"state_dict": state, "meta": meta} if named else state, tmp_path / "stored.pth")
+        return str(tmp_path / "stored.pth"), state
+
+    return write
+
+
+def test_fine_tuning_keeps_class_rows_by_name_and_query_rows(run, export, stored):
+    """Rows 48, 52, 54 and 55, under EMAHook."""
+    export.edit(each("categories", name={"RBC": "dog", "WBC": "cell", "Platelets": "Person"}.get))
+    path, before = stored(COCO, named=False, prefix="model.", num_queries=12)
+    log = run.train(
+        load_from=path, custom_hooks=[{"type": "EMAHook", "strict_load": True}], **FROZEN
+    )
+    after = run.checkpoint()["state_dict"]
+    for name in CLASS_ROWS:
+        torch.testing.assert_close(
+            after[name][[0, 2]], before[f"model.{name}"][[COCO.index("dog"), 0]]
+        )
+        assert not torch.isclose(after[name][1], before[f"model.{name}"]).all(1).any()
+    torch.testing.assert_close(
+        after["query_embedding.weight"][:12], before["model.query_embedding.weight"]
+    )
+    torch.testing.assert_close(after["level_embed"], before["model.level_embed"])
+    assert "Rows kept by name for 2 of 3 classes. Rows kept for 12 of 20 queries." in log
+    assert "WARNING" not in log
+
+
+def test_no_object_and_unknown_rows_stay_last():
+    for kind, config in (("DETR", small_dense("detr")), ("DNDETR", small_dense("dab", dn_cfg={}))):
+        before = scramble(build(config, f"mmdino.{kind}")).state_dict()
+        own = build(edited(config, {"bbox_head.num_classes": 2}), f"mmdino.{kind}").state_dict()
+        after = fitting.fit(before, own, "abcde", "db").state
+        name = CLASS_ROWS[1] if kind == "DNDETR" else "bbox_head.fc_cls.weight"
+        assert torch.equal(after[name], before[name][[3, 1, 5]])
+
+
+def test_another_backbone_is_left_out_whole():
+    before, own = (
+        build(small_dense("detr", backbone__depth=depth), "mmdino.DETR").state_dict()
+        for depth in (18, 34)
+    )
+    after = fitting.fit(before, own, None, "abcde").state
+    assert torch.equal(after["backbone.conv1.weight"], own["backbone.conv1.weight"])
+    assert torch.equal(after["query_embedding.weight"], before["query_embedding.weight"])
+
+
+def test_a_checkpoint_of_something_else_is_refused(run, tmp_path):
+    torch.save({"blocks.0.weight": torch.ones(900, 90)}, tmp_path / "other.pth")
+    assert "Almost nothing in" in run.refusal(load_from=str(tmp_path / "other.pth"))
+    pretrained = {"_delete_": True, "type": "Pretrained", "checkpoint": str(tmp_path / "other.pth")}
+    assert "has only 0 of the backbone's" in run.refusal(model__backbone__init_cfg=pretrained)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": COCO}, "Its 80 classes lack RBC, WBC, Platelets"),
+        ({"num_queries": 12}, "It has 12 queries, and model.num_queries is 20"),
+        ({"encoder__num_layers": 2}, "no place for its encoder.layers.1"),
+        ({"decoder__num_layers": 1}, "nothing that fits bbox_head.cls_branches.2"),
+    ],
+)
+def test_a_test_of_a_partly_random_model_is_refused(run, stored, options, message):
+    """Row 53."""
+    assert message in run.refusal(testing=stored(**options)[0], **listing(NAMES))
+
+
+def test_a_test_names_its_labels_as_the_checkpoint_does(run, stored, tmp_path):
+    """Row 46."""
+    path, results = stored(NAMES[::-1])[0], []
+    for edits in ({}, listing(NAMES), listing(NAMES) | {"default_hooks__weights__by_name": False}):
+        run.test(path, test_evaluator__outfile_prefix=str(tmp_path / "found"), **edits)
+        results.append((tmp_path / "found.bbox.json").read_text())
+    assert results[0] == results[1] != results[2]
+
+
+def test_resuming_needs_a_run_of_the_same_classes(run, stored):
+    assert "not the state of a run" in run.refusal("--resume", stored()[0])
+    run.train()
+    assert "their order differ" in run.refusal("--resume", **listing(NAMES[::-1]))

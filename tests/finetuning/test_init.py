@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import pytest
+import torch
+from mmdet.registry import DATASETS
+from mmengine.config import Config
+
+from mmdino import Detector, zoo
+from mmdino.cli import train as train_tool
+from mmdino.cli.main import main
+from tests.exports import NAMES, Export, each, with_dummy
+from tests.runs import tiny_config
+from tests.support import shared
+
+
+@pytest.fixture
+def init(tmp_path, capsys):
+    def call(folder, *flags):
+        main(["init", str(folder), "--out", str(tmp_path / "my.py"), *map(str, flags)])
+        return Config.fromfile(tmp_path / "my.py"), capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def refusal(init, tmp_path, capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit):
+            init(*arguments)
+        return capsys.readouterr().err
+
+    return call
+
+
+def paths(config, stage):
+    dataset = DATASETS.build(config[f"{stage}_dataloader"].dataset)
+    return [dataset.get_data_info(n)["img_path"] for n in range(len(dataset))]
+
+
+LAYOUTS = {
+    "Roboflow": [(f"{s}/_annotations.coco.json", s) for s in ("train", "valid", "test")],
+    "COCO": [(f"annotations/instances_{s}2017.json", f"{s}2017") for s in ("train", "val")],
+    "CVAT": [(f"annotations/instances_{s}.json", f"images/{s}") for s in ("Train", "Validation")],
+    "FiftyOne": [(f"{s}/labels.json", f"{s}/data") for s in ("train", "validation")],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_split_gets_its_own_images_though_their_names_are_the_same(init, tmp_path, layout):
+    exports = [Export(tmp_path / "data", *place) for place in LAYOUTS[layout]]
+    exports[0].file.with_name("captions_train2017.json").write_text(
+        '{"images": [], "annotations": []}'
+    )
+    (tmp_path / "data" / "notes.json").write_text('{"categories": []}')
+    config, _ = init(tmp_path / "data")
+    for stage, export in zip(("train", "val", "test"), [*exports, exports[1]], strict=False):
+        assert paths(config, stage) == [str(export.images / f"{n}.jpg") for n in range(1, 5)]
+        assert config[f"{stage}_dataloader"].dataset.ann_file == str(export.file)
+    assert config.metainfo.classes == NAMES and config.model.bbox_head.num_classes == 3
+    assert config.load_from == zoo.published()["dino-r50"][1]
+
+
+@pytest.mark.parametrize("prefix", ["images/", "images\\", "/data/upload/1/"])
+def test_a_lone_file_is_split_the_same_whatever_its_order(init, tmp_path, prefix):
+    export = Export(tmp_path / "data", "result.json", count=20).edit(with_dummy("cells"))
+    export.edit(each("images", file_name=(prefix + "{}").format))
+    config, said = init(export.folder)
+    train, val = paths(config, "train"), paths(config, "val")
+    assert len(val) == 4 and sorted(train + val) == sorted(map(str, export.images.iterdir()))
+    assert "val: 4 images" in said and "empty parent category cells" in said
+    export.edit(lambda content: content["images"].reverse())
+    assert set(paths(init(export.folder, "--force")[0], "val")) == set(val)
+
+
+def test_augmented_copies_of_a_photo_stay_on_one_side(init, tmp_path):
+    export = Export(tmp_path / "data", count=20)
+
+    def renamed(name):
+        return (export.images / name).rename(export.images / f"{int(name[:-4]) % 5}.rf.{name}").name
+
+    config, _ = init(export.edit(each("images", file_name=renamed)).folder)
+    train, val = ({path.split(".rf.")[0] for path in paths(config, s)} for s in ("train", "val"))
+    assert len(train) == 4 and len(val) == 1 and not train & val
+
+
+def test_nothing_is_overwritten_or_guessed(init, refusal, export, tmp_path):
+    (tmp_path / "my.py").write_text("mine")
+    assert "exists" in refusal(export.folder) and (tmp_path / "my.py").read_text() == "mine"
+    shutil.copy(export.file, export.folder / "second.json")
+    assert "Cannot tell which split" in refusal(export.folder, "--force")
+    shutil.copytree(export.images, export.folder / "masks")
+    flags = "--force", "--train", "all.json", "--val", "second.json"
+    assert "could be those in" in refusal(export.folder, *flags)
+    assert "Its scores will be too high" in init(export.folder, *flags, "--images", "images")[1]
+
+
+def test_bad_images_stop_it_unless_they_are_to_be_skipped(init, refusal, export, tmp_path):
+    (export.images / "2.jpg").write_bytes(b"")
+    assert "images/2.jpg" in refusal(export.folder) and not list(tmp_path.glob("my*"))
+    config, said = init(export.folder, "--skip-bad-images")
+    assert len(paths(config, "train") + paths(config, "val")) == 3 and "Left out 1 image" in said
+
+
+def test_sizes_follow_the_data(init, export):
+    export.add_boxes(*([n % 50, n // 50, 5, 5] for n in range(400)))
+    config, _ = init(export.folder, "--preset", "small")
+    assert config.model.num_queries == config.model.test_cfg.max_per_img == 900
+    assert config.train_cfg.max_epochs == 300 and config.load_from is None
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "images"),
+    [
+        ("bccd", 3, (205, 87, 72)),
+        ("roboflow_chess", 13, (23, 6, 6)),
+        ("label_studio", 8, (9, 2, 2)),
+    ],
+)
+def test_real_exports(init, name, classes, images):
+    config, _ = init(shared("data", name))
+    assert config.model.bbox_head.num_classes == classes
+    assert tuple(len(paths(config, stage)) for stage in ("train", "val", "test")) == images
+
+
+def test_from_odd_names_and_given_weights_to_pictures(init, tmp_path, monkeypatch, capsys):
+    """Row 13 among others."""
+    names = ("{{$HOME:x}} {{_base_.model}}", "a'\"\\\n)+exit()#", "红细胞 {{fileDirname}}")
+    export = Export(tmp_path / "it's {{ odd }} $x", count=5)
+    export.edit(each("categories", name=dict(zip(NAMES, names, strict=True)).get))
+    start = tmp_path / "start"
+    start.mkdir()
+    (config := tiny_config(Export(start))).dump(start / "config.py")
+    meta = {"dataset_meta": {"classes": NAMES}}
+    torch.save(
+        {"state_dict": zoo.build(config.model).state_dict(), "meta": meta}, start / "model.pth"
+    )
+    monkeypatch.chdir(tmp_path)
+    config, _ = init(export.folder.name, "--preset", "small", "--weights", "start")
+    assert config.metainfo.classes == names and config.load_from == str(start / "model.pth")
+
+    monkeypatch.chdir(start)
+    train_tool.main([str(tmp_path / "my.py"), "--cfg-options", "train_cfg.max_epochs=1"])
+    assert "Rows kept by name for 0 of 3 classes" in capsys.readouterr().out
+    assert Config.fromfile(start / "work_dirs/my/my.py").metainfo.classes == names
+    assert Detector("work_dirs/my").classes == names
+    main(["detect", "work_dirs/my", str(export.images), "--score-thr", "0", "--out", "seen"])
+    results = json.loads((start / "seen" / "results.json").read_text())
+    assert len(list(start.glob("seen/*.jpg"))) == 5
+    assert tuple(category["name"] for category in results["categories"]) == names

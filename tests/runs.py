@@ -1,0 +1,62 @@
+"""Training and testing a tiny DINO on an export, through our tools."""
+
+import pytest
+from mmengine.config import Config
+
+from mmdino import zoo
+from mmdino.checkpoints.safe_read import read_checkpoint
+from mmdino.cli import test as test_tool
+from mmdino.cli import train as train_tool
+
+
+def tiny_config(export):
+    config = zoo.load("demo/dino-tiny_shapes.py")
+    for stage in ("train", "val", "test"):
+        loader = config[f"{stage}_dataloader"]
+        loader.batch_size, loader.dataset.metainfo = 2, None
+        loader.dataset.update(
+            data_root=str(export.images), ann_file=str(export.file), data_prefix={"img": ""}
+        )
+    config.val_evaluator.ann_file = config.test_evaluator.ann_file = str(export.file)
+    config.model.backbone.base_channels, config.model.neck.in_channels = 4, [8, 16]
+    config.train_cfg.update(max_epochs=1, val_interval=1)
+    config.param_scheduler = [{"type": "ExponentialLR", "gamma": 0.9, "by_epoch": False}]
+    return config
+
+
+class Run:
+    """Edits are dotted config keys, with two underscores for a dot."""
+
+    def __init__(self, export, folder, capsys):
+        self.export, self.folder, self.capsys = export, folder, capsys
+        self.work_dir = folder / "work"
+
+    def config(self, **edits):
+        config = tiny_config(self.export)
+        config.work_dir = str(self.work_dir)
+        config.merge_from_dict({key.replace("__", "."): value for key, value in edits.items()})
+        path = self.folder / "tiny.py"
+        path.write_text(Config(config.to_dict(), format_python_code=False).pretty_text, "utf-8")
+        return str(path)
+
+    def train(self, *flags, **edits):
+        train_tool.main([self.config(**edits), *map(str, flags)])
+        return self.capsys.readouterr().out
+
+    def test(self, checkpoint, *flags, **edits):
+        test_tool.main([self.config(**edits), str(checkpoint), *map(str, flags)])
+        return self.capsys.readouterr().out
+
+    def refusal(self, *flags, testing=None, **edits):
+        with pytest.raises(SystemExit) as stopped:
+            self.test(testing, *flags, **edits) if testing else self.train(*flags, **edits)
+        return str(stopped.value)
+
+    def checkpoint(self, name="epoch_1.pth"):
+        return read_checkpoint(self.work_dir / name)
+
+
+def listing(classes, stages=("train", "val", "test"), **options):
+    """Edits that give these data sets a list of classes, and other options."""
+    options["metainfo"] = {"_delete_": True, "classes": classes}
+    return {f"{s}_dataloader__dataset__{k}": v for s in stages for k, v in options.items()}
