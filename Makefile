@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test
+.PHONY: install demo test test-newest test-torch-2.1 test-onedl
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[lite,triton,dev]"
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[lite,triton,export,dev]"
 	touch $@
 
 demo: install
@@ -17,4 +18,34 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# The other stacks, each in an environment of its own.
+test-newest test-torch-2.1 test-onedl: test-%: .venvs/%/installed
+	OMP_NUM_THREADS=1 .venvs/$*/bin/python $(PYTEST)
+
+PIP = $(@D)/bin/python -m pip install --quiet
+# mmcv's build imports torch, and looks for ninja on the PATH.
+COMPILE = PATH="$(abspath $(@D))/bin:$$PATH" $(PIP) --no-build-isolation
+
+.venvs/newest/installed: pyproject.toml
+	python3.12 -m venv $(@D)
+	$(PIP) --upgrade torch torchvision transformers --editable ".[lite,timm,export,dev]"
+	touch $@
+
+.venvs/torch-2.1/installed: pyproject.toml
+	python3.10 -m venv $(@D)
+	$(PIP) torch==2.1.2 "numpy<2" "setuptools<80.9" wheel ninja
+	$(COMPILE) mmcv==2.1.0 "numpy<2"
+	$(PIP) openmim "numpy<2" "setuptools>=77,<80.9" --editable ".[dev]"
+	touch $@
+
+# The fork's packages own the folders of mmdet and mmengine, so ours must not bring those.
+.venvs/onedl/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(PIP) torch==2.13.0 "setuptools>=77,<81" wheel ninja
+	$(COMPILE) onedl-mmcv
+	$(PIP) onedl-mmdetection onedl-mmengine onedl-mim hotcoco huggingface_hub numba safetensors \
+		tqdm onnxruntime onnxscript hypothesis pytest pytest-xdist
+	$(PIP) --no-deps --editable .
+	touch $@

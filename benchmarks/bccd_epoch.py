@@ -7,24 +7,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from mmengine.config import Config
 
 from mmdino.benchmark.timing import describe_hardware, interleave, timed
 
 CONFIG = Path(__file__).parents[1] / "projects" / "bccd" / "dino_r18_bccd.py"
-STOCK = ["model.type=DINO", "optim_wrapper.optimizer.type=AdamW", "val_evaluator.type=CocoMetric"]
 CPU = torch.device("cpu")
 
 
-def seconds(package: str, options: list[str], step: int) -> float:
+def write_stock_twin(path: Path) -> None:
+    """The same config with stock's model, optimiser, data set, metric and hooks."""
+    config = Config.fromfile(CONFIG)
+    for name in ("checks", "weights", "divergence", "epoch_seed", "console"):
+        del config.default_hooks[name]
+    path.write_text(config.pretty_text.replace("'mmdino.", "'"))
+
+
+def seconds(package: str, config: Path, step: int) -> float:
     with TemporaryDirectory() as folder:
-        command = [str(Path(sys.executable).with_name("mim")), "train", package, str(CONFIG)]
-        command += ["--work-dir", folder, "--cfg-options", "train_cfg.max_epochs=1", *options]
+        command = [str(Path(sys.executable).with_name("mim")), "train", package, str(config)]
+        command += ["--work-dir", folder, "--cfg-options", "train_cfg.max_epochs=1"]
         return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), CPU)
 
 
 def main() -> None:
-    rivals = {"mmdino": partial(seconds, "mmdino", []), "stock": partial(seconds, "mmdet", STOCK)}
-    ours, stock = (timing.median for timing in interleave(rivals, steps=1, warmup=0).values())
+    with TemporaryDirectory() as folder:
+        write_stock_twin(twin := Path(folder, "stock.py"))
+        rivals = {
+            "mmdino": partial(seconds, "mmdino", CONFIG),
+            "stock": partial(seconds, "mmdet", twin),
+        }
+        ours, stock = (timing.median for timing in interleave(rivals, steps=1, warmup=0).values())
     print(describe_hardware(CPU))
     print(f"mmdino {ours:.0f} s, stock {stock:.0f} s, {stock / ours:.2f}x")
 

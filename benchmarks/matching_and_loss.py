@@ -30,7 +30,7 @@ def compare(ours: Any, stock: Any, boxes: int) -> None:
     content, anchors = (torch.zeros(len(SIZES), 0, width, device=DEVICE) for width in (256, 4))
     plan = ours.dn_query_generator(Queries(content, anchors), pad()).denoising
     layers, proposals = random_predictions(6, plan.slots + 900), random_predictions(1, 900)
-    meta = {"num_denoising_queries": plan.slots, "num_denoising_groups": plan.groups}
+    meta = {"num_denoising_queries": plan.slots, "num_denoising_groups": int(plan.copies)}
     encoder = [part[0] for part in proposals]
     losses = {
         "mmdino": lambda: ours.bbox_head.loss(Outputs(layers, proposals, plan), pad()),

@@ -9,9 +9,11 @@ source benchmarks/gpu/environment.sh
 
 if python3 -c "import torch; exit(not torch.cuda.is_available())"; then
     python3 benchmarks/gpu/build_mmcv_ops.py build/gpu-bundle "$site"
-    sizes=(--train-batch 2 8 --precision float32 tf32 float16 bfloat16 --steps 30 --warmup 15)
+    sizes=(--precision tf32 float16 bfloat16 --steps 20 --warmup 5)
+    large=(tf32 float16)
 else
     sizes=(--test-size 384 --train-size 384 --steps 1)
+    large=()
 fi
 failed=0
 step() {
@@ -21,6 +23,11 @@ step tests -m pytest -q -m gpu --tb=short --show-capture=no -W ignore
 step op benchmarks/attention_op.py
 step loss benchmarks/matching_and_loss.py
 step operators benchmarks/operator_count.py
-step models -m mmdino benchmark dino-4scale_r50_8xb2-12e_coco --against-stock "${sizes[@]}" \
-    --json "$results/models.json"
+dino=(-m mmdino benchmark dino-4scale_r50_8xb2-12e_coco --against-stock)
+step models "${dino[@]}" "${sizes[@]}" --json "$results/models.json"
+# At 8 images a step, one pair of rivals fills a card.
+for precision in "${large[@]}"; do
+    PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True step "large-$precision" "${dino[@]}" \
+        --precision "$precision" --test-batch --train-batch 8 --steps 10 --warmup 4
+done
 exit $failed

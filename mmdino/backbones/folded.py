@@ -62,7 +62,8 @@ class _Folding:
         scale, shift = self.terms[norm]
         if conv.bias is not None:
             shift = shift.addcmul(conv.bias, scale.flatten())
-        return conv.weight * scale, shift
+        # The convolution would otherwise copy its weight into this layout in both passes.
+        return conv.weight.contiguous(memory_format=torch.channels_last) * scale, shift
 
     def chain(self, x: Tensor, modules: Iterable[nn.Module]) -> Tensor:
         for module, following in pairwise([*modules, None]):

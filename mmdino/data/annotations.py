@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 from mmdino.errors import InputError, closest, some
@@ -28,11 +29,13 @@ class Picture(NamedTuple):
 
 def as_id(value: Any) -> Id:
     """1, 1.0 and "1" are one id."""
+    if type(value) is int:
+        return value
     if isinstance(value, str):
         is_number = value.removeprefix("-").isdecimal() and str(int(value)) == value
         return int(value) if is_number else value
-    if isinstance(value, int | float) and value % 1 == 0:
-        return int(value)
+    if isinstance(value, Real) and float(value) % 1 == 0:
+        return round(float(value))
     raise ValueError(f"the id {value!r}, which is neither a whole number nor text")
 
 

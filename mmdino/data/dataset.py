@@ -1,17 +1,17 @@
 """mmdet's COCO data set on our reader."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from mmdet.datasets import CocoDataset as StockCocoDataset
-from mmengine import fileio
 from mmengine.logging import print_log
 
 from mmdino.data.annotations import Annotations, Picture
 from mmdino.data.image_checks import upright_size
-from mmdino.data.reader import read_annotations
+from mmdino.data.reader import collector_paused, read_annotations
 from mmdino.errors import InputError, counted, some
 from mmdino.registry import DATASETS
 
@@ -39,6 +39,10 @@ class CocoDataset(StockCocoDataset):
             self._metainfo["classes"], self._fully_initialized = tuple(classes), False
             self.full_init()
 
+    @collector_paused()
+    def full_init(self) -> None:
+        super().full_init()
+
     def load_data_list(self) -> list[dict[str, Any]]:
         annotations = read_annotations(self.ann_file, self.backend_args)
         classes = self._metainfo.setdefault("classes", tuple(annotations.categories))
@@ -53,7 +57,7 @@ class CocoDataset(StockCocoDataset):
         return records
 
     def _record(self, picture: Picture, labels: dict[str, int]) -> dict[str, Any]:
-        path = fileio.join_path(self.data_prefix.get("img") or "", picture.file)
+        path = os.path.join(self.data_prefix.get("img") or "", picture.file)  # noqa: PTH118  (may be a URL)
         width, height = picture.size or upright_size(path)
         instances = []
         for box in picture.boxes:
@@ -67,7 +71,7 @@ class CocoDataset(StockCocoDataset):
                     }
                     | ({"mask": box.segmentation} if box.segmentation else {})
                 )
-        record = {"img_path": path, "img_id": picture.id, "seg_map_path": None}
+        record: dict[str, Any] = {"img_path": path, "img_id": picture.id, "seg_map_path": None}
         if self.return_classes:
             record |= {"text": tuple(labels), "custom_entities": True}
             record["caption_prompt"] = self.caption_prompt

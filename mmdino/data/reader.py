@@ -1,10 +1,12 @@
 """The one reader of COCO-format files."""
 
+import gc
 import json
 import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +26,19 @@ class NotCocoError(InputError):
     """JSON of some other kind, and not a COCO file with faults."""
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of new objects with no cycles would spend half their time in the collector."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def read_annotations(path: str | Path, backend_args: dict[str, Any] | None = None) -> Annotations:
     """Raises one InputError with all that is wrong in the file."""
     return _Reader(str(path), load_json(path, backend_args)).read()
@@ -59,7 +74,7 @@ def _picture(entry: dict[str, Any]) -> Picture:
 
 
 def _flag(value: Any) -> bool:
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return bool(value)
     if str(value).lower() not in FLAGS:
         raise ValueError(f"the flag {value!r}, which is neither 0 nor 1")
