@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import torch
 from mmengine.config import Config
 
+from mmdino import zoo
 from mmdino.benchmark.timing import describe_hardware, interleave, timed
 
 CONFIG = Path(__file__).parents[1] / "projects" / "bccd" / "dino_r18_bccd.py"
@@ -18,6 +19,7 @@ CPU = torch.device("cpu")
 def write_stock_twin(path: Path) -> None:
     """The same config with stock's model, optimiser, data set, metric and hooks."""
     config = Config.fromfile(CONFIG)
+    config.model = zoo.stock_twin(config.model)
     for name in ("checks", "weights", "divergence", "epoch_seed", "console"):
         del config.default_hooks[name]
     path.write_text(config.pretty_text.replace("'mmdino.", "'"))

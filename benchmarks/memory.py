@@ -12,7 +12,6 @@ CPU = torch.device("cpu")
 SMALL = {
     "model.num_queries": 900,
     "model.backbone.depth": 18,
-    "model.neck.in_channels": [128, 256, 512],
     "model.encoder.num_layers": 1,
     "model.decoder.num_layers": 2,
     "model.encoder.layer_cfg.ffn_cfg.feedforward_channels": 256,

@@ -14,12 +14,15 @@ A box is (cx, cy, w, h) over its image's unpadded size; "corners" are (x1, y1, x
 from typing import Any
 
 from mmdino.compat import mmcv_ext
+from mmdino.health import explain_failed_import
 
 mmcv_ext.install()
 
-# These import mmdet, which needs the stand-in first.
-from mmdino import registry  # noqa: E402
-from mmdino.checkpoints import loaders  # noqa: E402
+try:  # these import mmdet, which needs the stand-in first
+    from mmdino import registry
+    from mmdino.checkpoints import loaders
+except (ImportError, AssertionError) as error:
+    raise ImportError(explain_failed_import(error)) from error
 
 loaders.install()
 

@@ -16,7 +16,7 @@ def from_corners(corners: Tensor) -> Tensor:
 
 def logit(boxes: Tensor, eps: float) -> Tensor:
     """Unlike `torch.logit`, this bounds x and 1 - x apart, as trained checkpoints expect."""
-    return (boxes.clamp(eps, 1) / (1 - boxes).clamp(eps, 1)).log()
+    return (boxes.clamp(eps, 1.0) / (1 - boxes).clamp(eps, 1.0)).log()
 
 
 def move(boxes: Tensor, deltas: Tensor, eps: float) -> Tensor:

@@ -51,6 +51,19 @@ def make_ours(model: dict[str, Any]) -> None:
         model["type"] = f"mmdino.{model['type']}"
 
 
+def stock_twin(model: Mapping[str, Any]) -> Any:
+    """Stock mmdet's form of a config of ours, which needs every count spelt out."""
+    from mmdino.detectors.neck_config import LEVEL_COUNTS
+
+    twin = Config({"model": copy.deepcopy(model)})
+    plan = build(twin.model).neck_plan
+    edits = {"type": model["type"].removeprefix("mmdino."), "neck": plan.config}
+    if edits["type"] == "DINO":
+        edits |= dict.fromkeys(LEVEL_COUNTS, plan.levels)
+    twin.merge_from_dict({f"model.{key}": value for key, value in edits.items()})
+    return twin.model
+
+
 def test_pipeline(config: Config) -> list[Any]:
     dataset = (config.get("test_dataloader") or config.val_dataloader).dataset
     while "pipeline" not in dataset:  # a wrapper of other data sets

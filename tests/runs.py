@@ -18,7 +18,7 @@ def tiny_config(export):
             data_root=str(export.images), ann_file=str(export.file), data_prefix={"img": ""}
         )
     config.val_evaluator.ann_file = config.test_evaluator.ann_file = str(export.file)
-    config.model.backbone.base_channels, config.model.neck.in_channels = 4, [8, 16]
+    config.model.backbone.base_channels = 4
     config.train_cfg.update(max_epochs=1, val_interval=1)
     config.param_scheduler = [{"type": "ExponentialLR", "gamma": 0.9, "by_epoch": False}]
     return config

@@ -2,7 +2,7 @@ import pytest
 import torch
 from mmengine.config import Config
 
-from mmdino.zoo import CONFIGS
+from mmdino.zoo import CONFIGS, stock_twin
 from tests.support import STOCK_CONFIGS, build
 
 OURS = sorted(path.relative_to(CONFIGS) for path in CONFIGS.glob("[!_]*/*.py"))
@@ -48,6 +48,8 @@ def test_a_config_with_mmdets_name_has_mmdets_recipe(name):
     assert ours.param_scheduler[0].milestones == stock.param_scheduler[0].milestones
     assert layout(build_empty(ours.model)) == layout(build_empty(stock.model))
     for config in (ours, stock):
+        config.model.type = "mmdino.DINO"
+        config.model = stock_twin(config.model)
         del config.model.type, config.model.backbone, config.optim_wrapper.optimizer.type
     assert ours.model == stock.model
     assert ours.optim_wrapper == stock.optim_wrapper

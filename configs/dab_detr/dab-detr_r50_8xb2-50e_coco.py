@@ -7,9 +7,7 @@ model = dict(
     num_queries=300,
     num_patterns=0,
     backbone=dict(out_indices=(3,)),
-    neck=dict(
-        type="ChannelMapper", in_channels=[2048], kernel_size=1, out_channels=256, act_cfg=None
-    ),
+    neck=dict(type="ChannelMapper", kernel_size=1, out_channels=256, act_cfg=None),
     encoder=dict(num_layers=6, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
     decoder=dict(
         num_layers=6,

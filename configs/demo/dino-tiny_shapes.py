@@ -1,11 +1,10 @@
 # What `mmdino demo` trains: a DINO small enough to learn drawn shapes from scratch on a CPU.
 _base_ = "../dino/dino-4scale_r50_8xb2-12e_coco.py"
 
-_attention = dict(embed_dims=64, num_heads=4, num_levels=3)
+_attention = dict(embed_dims=64, num_heads=4)
 _ffn = dict(embed_dims=64, feedforward_channels=128)
 model = dict(
     num_queries=20,
-    num_feature_levels=3,
     backbone=dict(
         depth=18,
         base_channels=16,
@@ -18,7 +17,7 @@ model = dict(
         norm_eval=False,
         init_cfg=None,
     ),
-    neck=dict(in_channels=[32, 64], out_channels=64, norm_cfg=dict(num_groups=8), num_outs=3),
+    neck=dict(out_channels=64, norm_cfg=dict(num_groups=8)),
     encoder=dict(num_layers=1, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
     decoder=dict(
         num_layers=2,

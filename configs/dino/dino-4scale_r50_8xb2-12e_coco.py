@@ -3,22 +3,20 @@ _base_ = ["../_base_/r50.py", "../_base_/coco.py", "../_base_/runtime.py"]
 model = dict(
     type="mmdino.DINO",
     num_queries=900,
+    # Its inputs and the number of levels follow from the backbone.
     neck=dict(
         type="ChannelMapper",
-        in_channels=[512, 1024, 2048],
         kernel_size=1,
         out_channels=256,
         act_cfg=None,
         norm_cfg=dict(type="GN", num_groups=32),
-        num_outs=4,
     ),
-    # These, and the widths and level counts below, let `model.type=DINO` build the stock model.
     with_box_refine=True,
     as_two_stage=True,
     encoder=dict(
         num_layers=6,
         layer_cfg=dict(
-            self_attn_cfg=dict(embed_dims=256, num_levels=4, dropout=0.0),
+            self_attn_cfg=dict(embed_dims=256, dropout=0.0),
             ffn_cfg=dict(embed_dims=256, feedforward_channels=2048, ffn_drop=0.0),
         ),
     ),
@@ -27,7 +25,7 @@ model = dict(
         return_intermediate=True,
         layer_cfg=dict(
             self_attn_cfg=dict(embed_dims=256, num_heads=8, dropout=0.0),
-            cross_attn_cfg=dict(embed_dims=256, num_levels=4, dropout=0.0),
+            cross_attn_cfg=dict(embed_dims=256, dropout=0.0),
             ffn_cfg=dict(embed_dims=256, feedforward_channels=2048, ffn_drop=0.0),
         ),
         post_norm_cfg=None,

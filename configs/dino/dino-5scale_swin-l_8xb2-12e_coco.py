@@ -19,5 +19,4 @@ model = dict(
             "swin_large_patch4_window12_384_22k.pth",
         ),
     ),
-    neck=dict(in_channels=[192, 384, 768, 1536]),
 )

@@ -7,7 +7,7 @@ _ffn = dict(embed_dims=128, feedforward_channels=512)
 model = dict(
     num_queries=100,
     backbone=dict(depth=18, init_cfg=dict(checkpoint="hf://timm/resnet18.a1_in1k")),
-    neck=dict(in_channels=[128, 256, 512], out_channels=128),
+    neck=dict(out_channels=128),
     encoder=dict(num_layers=1, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
     decoder=dict(
         num_layers=3,

@@ -53,6 +53,8 @@ def _without_downloads(config: Any) -> Any:
         return [_without_downloads(item) for item in config]
     if not isinstance(config, dict):
         return config
+    if config.get("type") == "mmdino.TimmBackbone":
+        return {**config, "pretrained": False}
     return {
         key: _without_downloads(value)
         for key, value in config.items()
@@ -81,8 +83,7 @@ class Rival:
         self.model: Any = _random_model(entry.config["model"])
         self.optimiser_config = config.get("optim_wrapper")
         if entry.stock:
-            twin = {**entry.config["model"], "type": config.model.type.removeprefix("mmdino.")}
-            twin = Config({"model": _without_downloads(twin)}).model
+            twin = zoo.stock_twin(_without_downloads(entry.config["model"]))
             self.model = zoo.build(twin, self.model.state_dict())
             for part in (self.optimiser_config, self.optimiser_config.optimizer):
                 part.type = part.get("type", "OptimWrapper").removeprefix("mmdino.")

@@ -4,14 +4,16 @@ import pickle
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from mmdino.cli import benchmark, convert, demo, detect, init
+from mmdino.cli import benchmark, convert, demo, detect, doctor, export, init
 
 COMMANDS = {
     "demo": demo,
     "init": init,
     "detect": detect,
     "convert": convert,
+    "export": export,
     "benchmark": benchmark,
+    "doctor": doctor,
 }
 
 

@@ -48,9 +48,7 @@ def read_shapes(state: State, heads: int) -> Edits:
     width, levels = len(inputs[0]), len(inputs) + count(state, "neck.extra_convs")
     edits: Edits = _backbone(state, len(inputs)) | {
         "num_queries": len(state["query_embedding.weight"]),
-        "neck.in_channels": [weight.shape[1] for weight in inputs],
         "neck.out_channels": width,
-        "neck.num_outs": levels,
         "neck.bias": "neck.convs.0.conv.bias" in state,
         "positional_encoding.num_feats": width // 2,
         "bbox_head.embed_dims": width,
@@ -64,10 +62,11 @@ def read_shapes(state: State, heads: int) -> Edits:
             options = {"embed_dims": width, "num_heads": heads}
             weights = state.get(f"{stack}.layers.0.{attention}.attention_weights.weight")
             if weights is not None:
-                options |= {"num_levels": levels, "num_points": len(weights) // (heads * levels)}
+                options |= {"num_points": len(weights) // (heads * levels)}
             edits[f"{stack}.layer_cfg.{attention}_cfg"] = options
     if "level_embed" in state:
-        edits["num_feature_levels"] = levels
+        if levels != len(inputs) + 1:  # else the backbone implies it
+            edits["num_feature_levels"] = levels
         edits["bbox_head.share_pred_layer"] = _heads_are_shared(state, edits["decoder.num_layers"])
     if "patterns.weight" in state:
         edits["num_patterns"] = len(state["patterns.weight"])

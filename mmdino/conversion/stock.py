@@ -18,7 +18,8 @@ from mmdino.conversion.shapes import read_shapes
 PLAIN_PARTS = frozenset(
     """
     DINO DETR DABDETR DNDETR DNDeformableDETR DINOHead DETRHead DABDETRHead DetDataPreprocessor
-    ResNet ResNetV1d ResNetDC5 ResNeXt SwinTransformer ChannelMapper BN SyncBN GN LN ReLU PReLU GELU
+    ResNet ResNetV1d ResNetDC5 ResNeXt SwinTransformer DINOv2 ChannelMapper SimpleFeaturePyramid
+    BN SyncBN GN LN ReLU PReLU GELU
     FocalLoss CrossEntropyLoss L1Loss SmoothL1Loss IoULoss GIoULoss DIoULoss CIoULoss
     HungarianAssigner FocalLossCost ClassificationCost BBoxL1Cost IoUCost
     LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs

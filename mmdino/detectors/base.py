@@ -13,6 +13,7 @@ from torch import Tensor
 from mmdino.backbones.folded import run_backbone
 from mmdino.backbones.recomputing import take_over_checkpointing
 from mmdino.detectors.compiling import run_step
+from mmdino.detectors.neck_config import plan_neck
 from mmdino.errors import diverged
 from mmdino.heads import SetHead
 from mmdino.layers.pyramid import Pyramid
@@ -30,15 +31,16 @@ class SetDetector(BaseDetector):
     bbox_head: SetHead
     embed_dims: int
 
-    def __init__(self, model: Section) -> None:
+    def __init__(self, model: Section, multi_scale: bool) -> None:
         super().__init__(model.take("data_preprocessor"), model.take("init_cfg"))
         self.num_queries = model.count("num_queries", 100)
         if model.take("backbone") is None:
             raise model.error("backbone", "a dict")
         self.backbone = MODELS.build(model.take("backbone"))
         take_over_checkpointing(self.backbone)
-        if model.take("neck") is not None:
-            self.neck = MODELS.build(model.take("neck"))
+        self.neck_plan = plan_neck(model, self.backbone, multi_scale)
+        if self.neck_plan.config is not None:
+            self.neck = MODELS.build(self.neck_plan.config)
         self.train_cfg, self.test_cfg = model.take("train_cfg"), model.take("test_cfg")
 
     def transform(self, pyramid: Pyramid, targets: Targets | None, all_layers: bool) -> Outputs:
@@ -57,8 +59,10 @@ class SetDetector(BaseDetector):
         return run_step(self, BaseDetector.train_step, data, optim_wrapper)
 
     def extract_feat(self, batch_inputs: Tensor) -> Sequence[Tensor]:
-        maps = run_backbone(self.backbone, batch_inputs)
-        return self.neck(maps) if self.with_neck else maps
+        return self.through_neck(run_backbone(self.backbone, batch_inputs))
+
+    def through_neck(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self.neck(maps[self.neck_plan.first_map :]) if self.with_neck else maps
 
     def run(
         self, images: Tensor, sizes: Sequence[Size], targets: Targets | None, all_layers: bool

@@ -32,9 +32,9 @@ class DeformableDetector(SetDetector):
         scores_proposals: bool,
         first_size_bias: float,
     ) -> None:
-        super().__init__(model)
+        super().__init__(model, multi_scale=True)
         model.choice("with_box_refine", True)
-        self.num_feature_levels = model.count("num_feature_levels", 4)
+        self.num_feature_levels = self.neck_plan.levels
         read_attention = partial(stock_config.read_deformable, levels=self.num_feature_levels)
         encoder = stock_config.read_encoder(model.child("encoder"), read_attention)
         self.embed_dims = width = encoder.attention.width
@@ -64,8 +64,8 @@ class DeformableDetector(SetDetector):
     def select_levels(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         if len(maps) != self.num_feature_levels:
             raise ValueError(
-                f"model.num_feature_levels is {self.num_feature_levels}, but the neck gives "
-                f"{len(maps)} levels. Set model.neck.num_outs to match."
+                f"The transformer has {self.num_feature_levels} levels, but the neck gives "
+                f"{len(maps)}. Set model.num_feature_levels to match."
             )
         return maps
 

@@ -15,7 +15,7 @@ from mmdino.section import Section
 
 class DenseDetector(SetDetector):
     def __init__(self, model: Section, head: type[SetHead], scale_positions: bool) -> None:
-        super().__init__(model)
+        super().__init__(model, multi_scale=False)
         encoder = stock_config.read_encoder(model.child("encoder"), stock_config.read_dense)
         self.embed_dims = encoder.attention.width
         self.bbox_head = stock_config.read_head(model, head, self.embed_dims)

@@ -52,7 +52,7 @@ class DINO(DeformableDetector):
         return self.memory_trans_norm(self.memory_trans_fc(tokens))
 
     def make_queries(self, memory: Pyramid, scored: bool) -> tuple[Queries, Predictions | None]:
-        batch = len(memory.shapes), -1, -1
+        batch = memory.images, -1, -1
         if self.query_selection == "static":
             anchors = self.anchor_embedding.weight.sigmoid()
             return Queries(self.query_embedding.weight.expand(batch), anchors.expand(batch)), None

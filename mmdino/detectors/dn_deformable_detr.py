@@ -38,7 +38,7 @@ class DNDeformableDETR(DeformableDetector):
         model.close()
 
     def make_queries(self, memory: Pyramid, scored: bool) -> tuple[Queries, Predictions | None]:
-        batch = len(memory.shapes), -1, -1
+        batch = memory.images, -1, -1
         content = F.pad(self.query_embedding.weight, (0, 1))
         anchors = self.anchor_embedding.weight.sigmoid()
         return Queries(content.expand(batch), anchors.expand(batch)), None

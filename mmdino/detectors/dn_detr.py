@@ -58,7 +58,7 @@ class DNDETR(DenseDetector):
         )
 
     def transform(self, pyramid: Pyramid, targets: Targets | None, all_layers: bool) -> Outputs:
-        queries = self.make_queries(len(pyramid.shapes))
+        queries = self.make_queries(pyramid.images)
         if targets is not None and self.dn_query_generator is not None:
             queries = self.dn_query_generator(queries, targets)
         decoded = self.decoder(queries, self.encode(pyramid), self.bbox_head.regress, all_layers)

@@ -94,8 +94,7 @@ def read_dense(section: Section, width: int) -> DenseOptions:
 
 
 def read_deformable(section: Section, width: int, levels: int) -> DeformableOptions:
-    if section.count("num_levels", levels) != levels:
-        raise section.error("num_levels", f"{levels}, as model.num_feature_levels is")
+    section.take("num_levels")  # checked with the other counts of levels
     section.count("im2col_step", 64)  # batches mmcv's op, and changes no result
     section.choice("norm_cfg", None)
     heads, value_width = _heads(section, width), int(width * section.number("value_proj_ratio", 1))

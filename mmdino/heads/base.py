@@ -11,7 +11,7 @@ from torch import Tensor
 from mmdino.heads.detections import Detections, DetectionSettings
 from mmdino.heads.losses import Divisor, Supervision, box_loss, class_loss
 from mmdino.matching import HungarianAssigner
-from mmdino.records import Decoded, DenoisingPlan, Outputs, Predictions, Size, Targets
+from mmdino.records import Decoded, DenoisingPlan, Outputs, Predictions, Size, Targets, box_scales
 from mmdino.registry import MODELS
 from mmdino.runtime import full_precision, is_float16_autocast, upload, widen
 from mmdino.section import Section
@@ -59,7 +59,8 @@ class SetHead(BaseModule):
         raise NotImplementedError
 
     def detect(self, predictions: Predictions, sizes: Sequence[Size]) -> Detections:
-        return self.detection.select(predictions, sizes, self.use_sigmoid)
+        found = self.detection.select(predictions, self.use_sigmoid)
+        return found._replace(corners=found.corners * box_scales(sizes, found.corners.device))
 
     def loss(self, outputs: Outputs, targets: Targets) -> dict[str, Tensor]:
         """The terms of every layer, under mmdet's names."""

@@ -1,13 +1,13 @@
-"""The last layer's predictions -> scored boxes in pixels."""
+"""The last layer's predictions -> scored boxes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from mmdino.boxes import to_corners
-from mmdino.records import Predictions, Size, box_scales
+from mmdino.records import Predictions
 from mmdino.section import Section
 
 
@@ -37,19 +37,20 @@ class DetectionSettings:
             test_cfg.flag("clip_boxes", cls.clip_boxes),
         )
 
-    def select(self, predictions: Predictions, sizes: Sequence[Size], sigmoid: bool) -> Detections:
+    def select(self, predictions: Predictions, sigmoid: bool) -> Detections:
+        """With corners from 0 to 1."""
         logits, boxes = predictions.logits[-1], predictions.boxes[-1]
         scores = logits.sigmoid() if sigmoid else logits.softmax(-1)[..., :-1]
         _, query_count, classes = scores.shape
         limit = self.max_per_img or query_count
         if sigmoid and not self.one_label_per_box:
-            scores, best = scores.flatten(1).topk(min(limit, query_count * classes))
+            scores, best = scores.flatten(1).topk(torch.sym_min(limit, query_count * classes))
             queries, labels = best // classes, best % classes
         else:
             scores, labels = scores.max(-1)
-            scores, queries = scores.topk(min(limit, query_count))
+            scores, queries = scores.topk(torch.sym_min(limit, query_count))
             labels = labels.gather(1, queries)
         corners = to_corners(boxes.gather(1, queries[..., None].expand(-1, -1, 4)))
         if self.clip_boxes:
             corners = corners.clamp(0, 1)
-        return Detections(corners * box_scales(sizes, corners.device), scores, labels, queries)
+        return Detections(corners, scores, labels, queries)

@@ -63,6 +63,10 @@ class Detector:
         self.model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
         load, *steps = zoo.test_pipeline(config)
         steps = [step for step in steps if "LoadAnnotations" not in str(step["type"])]
+        resizes = (s for s in steps if s["type"] in ("Resize", "FixScaleResize") and "scale" in s)
+        self.resize = next(
+            ({"scale": s["scale"], "keep_ratio": s.get("keep_ratio", False)} for s in resizes), None
+        )
         with DefaultScope.overwrite_default_scope("mmdet"):
             self._prepare = Compose([{**load, "type": "mmdet.LoadImageFromNDArray"}, *steps])
 

@@ -1,6 +1,5 @@
 """The decoder of DINO and of DN-Deformable-DETR."""
 
-import torch
 from torch import Tensor, nn
 
 from mmdino.layers.anchor_decoder import Refinement, Regress
@@ -13,7 +12,7 @@ from mmdino.layers.pyramid import Pyramid
 from mmdino.layers.stack import Layer, Stack
 from mmdino.ops import Layout
 from mmdino.records import Decoded, Queries
-from mmdino.runtime import autocast_like, upload
+from mmdino.runtime import autocast_like
 
 
 class DeformableDecoderLayer(Layer):
@@ -64,9 +63,7 @@ class DeformableDecoder(Stack):
         tokens = autocast_like(memory.tokens)
         layout, bias = memory.layout(queries.content.shape[1]), as_bias(queries.blocked, tokens)
         # Trained models read an anchor's code in the frame of the padded finest level.
-        padded_h, padded_w = memory.padded_shapes[0]
-        shown = [[(w / padded_w, h / padded_h) * 2] for (h, w), *_ in memory.shapes]
-        ratios = upload(shown, torch.float32, tokens.device)
+        ratios = memory.shown()
 
         def step(index: int, content: Tensor, anchors: Tensor) -> Tensor:
             positions = self.ref_point_head(self.anchor_code(anchors * ratios))

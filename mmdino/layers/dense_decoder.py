@@ -37,7 +37,7 @@ class DenseDecoder(Stack):
 
     def forward(self, positions: Tensor, memory: Memory, all_layers: bool) -> Decoded:
         """`positions` are the (Q, E) query embeddings; the content starts at zero."""
-        content = positions.new_zeros(len(memory.tokens), *positions.shape)
+        content = positions.new_zeros(memory.tokens.shape[0], *positions.shape)
         keys, hidden = memory.tokens + memory.positions, []
         for index in range(len(self.layers)):
             content = self.run_layer(index, content, positions, keys, memory)

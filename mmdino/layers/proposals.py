@@ -23,7 +23,7 @@ def select_proposals(
     Invalid and padded cells compete too, as in trained models: with a zero feature and a box at
     infinity. An image with fewer than `count` cells gives them all.
     """
-    blank = len(memory.tokens)  # one more row stands for every such cell
+    blank = memory.tokens.shape[0]  # one more row stands for every such cell
     sizes = (FINEST_SIZE * 2.0**memory.levels)[:, None].expand(-1, 2)
     boxes = torch.cat([memory.centres, sizes], 1)
     valid = ((boxes > MARGIN) & (boxes < 1 - MARGIN)).all(1)
@@ -32,7 +32,7 @@ def select_proposals(
     # Only the chosen rows are trained, so they are projected again and the rest keep no graph.
     with torch.no_grad():
         scores = classify(project(tokens)).amax(1)
-    chosen = rows.gather(1, scores[rows].topk(min(count, rows.shape[1])).indices)
+    chosen = rows.gather(1, scores[rows].topk(torch.sym_min(count, rows.shape[1])).indices)
     logits = F.pad(boxes.logit(), (0, 0, 0, 1), value=torch.inf)
     features = tokens.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
     return project(features), logits[chosen]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mmdino.ops import Layout, select_kernel
-from mmdino.ops.layout import Shapes, build_layout
+from mmdino.ops.layout import Shapes, WholeLayout, build_layout
 from mmdino.records import Size
 from mmdino.runtime import upload
 
@@ -56,13 +56,22 @@ class Pyramid:
         index = torch.arange(first_token, device=table.device) - table[:, 3]
         x, y = index % table[:, 0], index // table[:, 0]
 
-        tokens = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).flatten(0, 1)
-        slots = None
+        tokens, slots = _tokens(maps), None
         if first_token < first_slot:
             slots = table[:, 4] + y * table[:, 5] + x
             tokens = tokens.index_select(0, slots)
         cells, extents = torch.stack([x, y], 1).float(), table[:, :2].float()
         return cls(tokens, shapes, padded, cells, extents, table[:, 2], slots)
+
+    @property
+    def images(self) -> int:
+        return len(self.shapes)
+
+    def shown(self) -> Tensor:
+        """(B, 1, 4): how much of the padded finest level's width and height each image fills."""
+        padded_h, padded_w = self.padded_shapes[0]
+        shares = [[(w / padded_w, h / padded_h) * 2] for (h, w), *_ in self.shapes]
+        return upload(shares, torch.float32, self.tokens.device)
 
     @cached_property
     def centres(self) -> Tensor:
@@ -78,14 +87,47 @@ class Pyramid:
 
     def pad(self, packed: Tensor, fill: float = 0) -> Tensor:
         """(N, ...) -> (B, S, ...)."""
-        batch = len(self.shapes), sum(h * w for h, w in self.padded_shapes)
+        batch = self.images, sum(h * w for h, w in self.padded_shapes)
         if self.slots is not None:
             blank = packed.new_full((batch[0] * batch[1], *packed.shape[1:]), fill)
             packed = blank.index_copy_(0, self.slots, packed)
         return packed.unflatten(0, batch)
 
-    def layout(self, queries: int | None = None) -> Layout:
+    def layout(self, queries: int | None = None) -> Layout | WholeLayout:
         """For so many queries an image or, by default, for the tokens themselves as queries."""
         counts = tuple(queries or sum(h * w for h, w in image) for image in self.shapes)
         device = self.tokens.device
         return build_layout(self.shapes, counts, device, select_kernel(device, self.tokens.dtype))
+
+
+@dataclass(frozen=True)
+class WholePyramid(Pyramid):
+    """Of images that fill their batch. No loop runs over a size, so a tracer fixes none."""
+
+    count: int
+
+    @classmethod
+    def of(cls, maps: Sequence[Tensor]) -> "WholePyramid":
+        shapes, count = tuple((m.shape[2], m.shape[3]) for m in maps), maps[0].shape[0]
+        tables = []
+        for level, (h, w) in enumerate(shapes):
+            blank = maps[0].new_zeros(h, w)
+            x, y = blank + torch.arange(w), blank + torch.arange(h)[:, None]
+            tables.append(torch.stack([x, y, blank + w, blank + h, blank + level], 2).flatten(0, 1))
+        table = torch.cat(tables).repeat(count, 1)
+        cells, extents, levels = table[:, :2], table[:, 2:4], table[:, 4].long()
+        return cls(_tokens(maps), (), shapes, cells, extents, levels, None, count)
+
+    @property
+    def images(self) -> int:
+        return self.count
+
+    def shown(self) -> Tensor:
+        return self.tokens.new_ones(1, 1, 4)
+
+    def layout(self, queries: int | None = None) -> WholeLayout:
+        return WholeLayout(self.count, self.padded_shapes)
+
+
+def _tokens(maps: Sequence[Tensor]) -> Tensor:
+    return torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).flatten(0, 1)

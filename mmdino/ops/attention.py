@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from mmdino.ops import reference
 from mmdino.ops.dispatch import attend
-from mmdino.ops.layout import Layout, Shapes, build_layout
+from mmdino.ops.layout import Layout, Shapes, WholeLayout, build_layout
 from mmdino.ops.selection import select_kernel
 
 KERNELS = ("numba", "triton", "mmcv", "reference")
@@ -53,7 +54,7 @@ def multi_scale_deformable_attention(
 
 
 def packed_deformable_attention(
-    value: Tensor, layout: Layout, offsets: Tensor, logits: Tensor, anchors: Tensor
+    value: Tensor, layout: Layout | WholeLayout, offsets: Tensor, logits: Tensor, anchors: Tensor
 ) -> Tensor:
     """The op as our layers call it: with no padding, and with anchors and softmax inside.
 
@@ -67,6 +68,8 @@ def packed_deformable_attention(
     Returns:
         (R, H * D).
     """
+    if isinstance(layout, WholeLayout):
+        return reference.attend_whole(value, layout, offsets, logits, anchors)
     rows, levels = layout.owners.shape[0], layout.levels.shape[1]
     expected = (rows, value.shape[1], levels, logits.shape[-1])
     if (

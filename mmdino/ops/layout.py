@@ -22,6 +22,13 @@ class Layout(NamedTuple):
     kernel: str
 
 
+class WholeLayout(NamedTuple):
+    """Images of one size with as many queries each. Its numbers may be a tracer's symbols."""
+
+    images: int
+    shapes: Shapes
+
+
 @lru_cache(maxsize=16)
 def build_layout(
     shapes: tuple[Shapes, ...], query_counts: tuple[int, ...], device: torch.device, kernel: str

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdino.ops.layout import Layout, Shapes
+from mmdino.ops.layout import Layout, Shapes, WholeLayout
 from mmdino.runtime import full_precision, widen
 
 BatchedOp = Callable[[Tensor, Shapes, Tensor, Tensor], Tensor]
@@ -26,17 +26,36 @@ def attend(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) ->
     return total.reshape(images, heads * width, -1).transpose(1, 2)
 
 
-def resolve(
-    layout: Layout, offsets: Tensor, logits: Tensor, anchors: Tensor
+def _resolve(
+    sizes: Tensor, offsets: Tensor, logits: Tensor, anchors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Turn offsets from anchors into locations, and logits into weights."""
+    """`sizes` are the (R or 1, L, 2) widths and heights of each query's levels."""
     anchors = anchors[:, None, None, None]
     if anchors.shape[-1] == 4:
         step = anchors[..., 2:] / (2 * offsets.shape[-2])
     else:
-        step = 1 / layout.levels[layout.owners.long(), None, :, None, 1:].flip(-1).to(anchors.dtype)
+        step = 1 / sizes[:, None, :, None].to(anchors.dtype)
     weights = widen(logits).flatten(-2).softmax(-1).view_as(logits)
     return anchors[..., :2] + offsets * step, weights
+
+
+def resolve(
+    layout: Layout, offsets: Tensor, logits: Tensor, anchors: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Turn offsets from anchors into locations, and logits into weights."""
+    return _resolve(layout.levels[layout.owners.long(), :, 1:].flip(-1), offsets, logits, anchors)
+
+
+def attend_whole(
+    value: Tensor, layout: WholeLayout, offsets: Tensor, logits: Tensor, anchors: Tensor
+) -> Tensor:
+    """The packed op in operators that ONNX has."""
+    sizes = torch.cat([value.new_full((1,), side) for h, w in layout.shapes for side in (w, h)])
+    locations, weights = _resolve(sizes.view(1, -1, 2), offsets, logits, anchors)
+    value, locations, weights = (
+        packed.unflatten(0, (layout.images, -1)) for packed in (value, locations, weights)
+    )
+    return attend(value, layout.shapes, locations, weights).flatten(0, 1)
 
 
 def attend_packed(

@@ -47,8 +47,8 @@ def _candidates(device: torch.device) -> list[str]:
     return sorted(kernels, key=lambda kernel: kernel != first)
 
 
-@cache
-def _select(device: torch.device, double: bool) -> str:
+def try_kernels(device: torch.device, double: bool = False) -> tuple[str, str]:
+    """The first kernel that can serve, and why those before it cannot."""
     refusals = []
     chosen = "reference"
     for kernel in _candidates(device):
@@ -62,14 +62,20 @@ def _select(device: torch.device, double: bool) -> str:
         else:
             chosen = kernel
             break
+    return chosen, "".join(refusals)
+
+
+@cache
+def _select(device: torch.device, double: bool) -> str:
+    chosen, refusals = try_kernels(device, double)
     level = logging.WARNING if refusals and chosen == "reference" else logging.INFO
-    message = f"Deformable attention on {device} uses the {chosen} kernel.{''.join(refusals)}"
+    message = f"Deformable attention on {device} uses the {chosen} kernel.{refusals}"
     print_log(message, logger="current", level=level)
     return chosen
 
 
 def select_kernel(device: torch.device, dtype: torch.dtype = torch.float32) -> str:
     """The name of the kernel for such values: numba, triton, mmcv or reference."""
-    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+    if torch.jit.is_tracing():
         return "reference"
     return _select(device, dtype == torch.float64 and device.type == "cuda")

@@ -5,7 +5,6 @@ _ffn = dict(ffn_cfg=dict(feedforward_channels=1024))
 model = dict(
     num_queries=100,
     backbone=dict(depth=18, init_cfg=dict(checkpoint="hf://timm/resnet18.a1_in1k")),
-    neck=dict(in_channels=[128, 256, 512]),
     encoder=dict(num_layers=2, layer_cfg=_ffn),
     decoder=dict(num_layers=3, layer_cfg=_ffn),
     bbox_head=dict(num_classes=3),

@@ -11,7 +11,7 @@ model = dict(
     backbone=dict(
         _base_.model.backbone, num_stages=3, strides=(1, 2, 2), dilations=(1, 1, 1), out_indices=[2]
     ),
-    neck=dict(_base_.model.neck, in_channels=[256], out_channels=128, num_outs=1),
+    neck=dict(_base_.model.neck, out_channels=128),
     encoder=dict(num_layers=1, layer_cfg=dict(self_attn_cfg=_attention, ffn_cfg=_ffn)),
     decoder=dict(
         num_layers=2,

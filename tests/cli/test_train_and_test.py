@@ -115,6 +115,8 @@ def test_a_run_that_stock_dino_began_goes_on_as_ours(tmp_path, capsys):
             )
         ),
         "model.neck.out_channels=256",
+        "model.neck.in_channels=[32,64]",
+        "model.neck.num_outs=4",
         "model.positional_encoding.num_feats=128",
         "optim_wrapper.paramwise_cfg.norm_decay_mult=0",
     ]
@@ -135,7 +137,6 @@ def test_each_model_trains_resumes_evaluates_and_detects(name, shapes, tmp_path,
     config, model = zoo.load(DEMO), zoo.load(name).model
     small = {
         "backbone": {"depth": 18, "base_channels": 8, "init_cfg": None},
-        "neck.in_channels": [16, 32, 64][-len(model.neck.in_channels) :],
         "encoder.num_layers": 1,
         "decoder.num_layers": 2,
         "num_queries": 10,

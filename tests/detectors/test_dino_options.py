@@ -155,8 +155,6 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
         ({"as_two_stage": False}, r"model\.as_two_stage is False, but must be True"),
         ({"query_selection": "best"}, "'mixed' or 'selected' or 'static'"),
         ({"num_queries": "30"}, "a whole number"),
-        ({"num_feature_levels": 5}, "num_levels is 4, but must be 5"),
-        ({"neck__num_outs": 5}, "the neck gives 5 levels"),
         ({"neck__out_channels": 128}, "encoder is 256 wide"),
         ({"positional_encoding__num_feats": 64}, "half of 256"),
         ({"bbox_head__num_classes": 2}, "has a box with label [2-4], but .* is 2"),

@@ -20,10 +20,10 @@ PREDICTIONS = Predictions(
     ],
 )
 def test_selection(settings, scores, labels, left_edges):
-    found = DetectionSettings(**settings).select(PREDICTIONS, [(100, 200)], sigmoid=True)
+    found = DetectionSettings(**settings).select(PREDICTIONS, sigmoid=True)
     assert found.scores[0].tolist() == pytest.approx(scores)
     assert found.labels[0].tolist() == labels
-    assert found.corners[0, :, 0].tolist() == pytest.approx(left_edges)
+    assert (200 * found.corners[0, :, 0]).tolist() == pytest.approx(left_edges)
 
 
 def test_score_threshold():

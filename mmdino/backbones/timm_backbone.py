@@ -1,0 +1,69 @@
+"""Any of timm's networks that can give feature maps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+
+from mmdino.registry import MODELS
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@MODELS.register_module()
+class TimmBackbone(BaseModule):
+    """Takes RGB with ImageNet's normalisation, as our configs give, and converts to the network's.
+
+    Other options go to `timm.create_model`. Weights are fetched only when training starts.
+    """
+
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(
+        self,
+        model_name: str,
+        pretrained: bool = True,
+        out_indices: Sequence[int] = (-3, -2, -1),
+        norm_eval: bool = True,
+        init_cfg: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.pretrained, self.norm_eval = pretrained, norm_eval
+        self.options = {"model_name": model_name, "out_indices": tuple(out_indices), **options}
+        self.network = self._create(pretrained=False)
+        own = self.network.pretrained_cfg
+        mean, std, own_mean, own_std = (
+            torch.tensor(values).view(-1, 1, 1)
+            for values in (IMAGENET_MEAN, IMAGENET_STD, own["mean"], own["std"])
+        )
+        self.register_buffer("gain", std / own_std, persistent=False)
+        self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
+
+    def _create(self, pretrained: bool) -> Any:
+        try:
+            import timm
+        except ImportError as error:
+            raise ImportError('TimmBackbone needs timm: pip install ".[timm]"') from error
+        return timm.create_model(**self.options, pretrained=pretrained, features_only=True)
+
+    def init_weights(self) -> None:
+        if self.pretrained:
+            self.network.load_state_dict(self._create(pretrained=True).state_dict())
+        super().init_weights()
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        super().train(mode)
+        for module in self.modules() if self.norm_eval else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        maps = self.network(images * self.gain + self.shift)
+        # timm's Swin and its kin put the channels last.
+        is_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
+        return tuple(level.permute(0, 3, 1, 2) if is_last else level for level in maps)

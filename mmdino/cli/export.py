@@ -1,0 +1,30 @@
+"""Write a trained detector as an ONNX file, checked in ONNX Runtime."""
+
+from argparse import ArgumentParser, Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="a model folder, a work folder, or a name such as detr-r50")
+    parser.add_argument("out", type=Path, metavar="OUT.onnx")
+    parser.add_argument("--one-label", action="store_true", help="keep each box's best class only")
+    parser.add_argument("--force", action="store_true", help="replace OUT.onnx")
+
+
+def run(args: Namespace) -> None:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise ValueError(f"Export needs more packages: pip install {' '.join(missing)}")
+    if args.out.exists() and not args.force:
+        raise FileExistsError(f"{args.out} exists. --force replaces it.")
+    if args.out.is_dir() or not args.out.parent.is_dir():
+        raise FileNotFoundError(f"{args.out} must be a file's name, in a folder that exists.")
+
+    from mmdino.export.writing import export
+    from mmdino.inference import Detector
+
+    detector = Detector(args.model, one_label_per_box=args.one_label, device="cpu")
+    print(f"Tracing {detector.weights}. This takes a minute or more.", flush=True)
+    for agreement in export(detector, args.out):
+        print(f"ONNX Runtime against PyTorch: {agreement}.")
+    print(f"Wrote {args.out}.")

@@ -1,0 +1,79 @@
+"""Trace the graph, prove it in ONNX Runtime, and only then write it."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+import torch
+
+from mmdino.export.graph import INPUT, OUTPUTS, Graph
+from mmdino.export.proof import Agreement, prove
+from mmdino.inference import Detector
+from mmdino.runtime import torch_is_at_least
+
+OPSET = 18
+TRACED = 2, 357, 491, 3  # sizes of 1, or equal ones, would be taken for fixed
+
+
+def _trace(graph: Graph) -> onnx.ModelProto:
+    axes = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)  # type: ignore[attr-defined]
+    example = torch.zeros(TRACED, dtype=torch.uint8)
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            graph,
+            (example,),
+            input_names=[INPUT],
+            output_names=OUTPUTS,
+            opset_version=OPSET,
+            dynamo=True,
+            dynamic_shapes=(axes,),
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+def _tidy(proto: onnx.ModelProto) -> None:
+    for dimension, name in zip(
+        proto.graph.input[0].type.tensor_type.shape.dim, ("batch", "height", "width"), strict=False
+    ):
+        dimension.dim_param = name
+    for output in proto.graph.output:
+        batch, detections, *_ = output.type.tensor_type.shape.dim
+        batch.dim_param, detections.dim_param = "batch", "detections"
+    # These hold the tracer's names for the sizes, and stack traces with the user's paths.
+    proto.graph.ClearField("value_info")
+    for holder in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output):
+        holder.ClearField("metadata_props")
+
+
+def export(detector: Detector, out: Path) -> list[Agreement]:
+    if not torch_is_at_least("2.9"):
+        raise ValueError(f"Export needs torch 2.9 or later, and this is {torch.__version__}.")
+    try:
+        proto = _trace(Graph(detector.model).eval())
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise ValueError(f"torch cannot export {detector.weights} for any size: {cause}") from error
+    if foreign := {node.op_type for node in proto.graph.node if node.domain not in ("", "ai.onnx")}:
+        raise ValueError(f"{detector.weights} needs operators beyond ONNX's own: {foreign}.")
+    _tidy(proto)
+    metadata = {
+        "classes": list(detector.classes),
+        "score_thr": detector.model.bbox_head.detection.score_thr,
+        "resize": detector.resize,
+    }
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    with TemporaryDirectory(dir=out.parent) as staging:
+        staged = Path(staging, out.name)
+        staged.write_bytes(proto.SerializeToString())
+        onnx.checker.check_model(staged)
+        agreements = prove(staged, detector.model)
+        staged.replace(out)
+    return agreements

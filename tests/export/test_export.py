@@ -1,0 +1,98 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from mmdino import Detector, zoo
+from mmdino.cli.main import main
+from mmdino.runtime import torch_is_at_least
+from tests.support import edited, scramble
+
+onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
+pytestmark = pytest.mark.skipif(not torch_is_at_least("2.9"), reason="needs torch 2.9")
+
+NAMES = ["a", "b", "红细胞"]
+SMALL = {
+    "backbone": {
+        "_delete_": True,
+        "type": "mmdino.DINOv2",
+        "embed_dims": 16,
+        "num_layers": 1,
+        "num_heads": 2,
+    },
+    "encoder.num_layers": 1,
+    "decoder.num_layers": 1,
+    "num_queries": 40,
+    "bbox_head.num_classes": 3,
+    "test_cfg.max_per_img": 30,
+}
+
+
+def write_model(folder, name, **edits):
+    config = zoo.load(name)
+    config.model = edited(config.model, SMALL | edits)
+    config.test_dataloader.dataset.pipeline[1].scale = (120, 90)
+    config.dump(folder / "config.py")
+    state = scramble(zoo.build(config.model)).state_dict()
+    torch.save(
+        {"state_dict": state, "meta": {"dataset_meta": {"classes": NAMES}}}, folder / "model.pth"
+    )
+    return str(folder), str(folder / "m.onnx")
+
+
+RESNET = {
+    "_delete_": True,
+    "type": "ResNet",
+    "depth": 18,
+    "base_channels": 8,
+    "out_indices": (2, 3),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "edits"),
+    [
+        (zoo.DINO, {"num_queries": 200, "backbone": RESNET}),  # more queries than 120x90 has cells
+        (zoo.DN_DEFORMABLE_DETR, {"num_feature_levels": 2}),
+        (zoo.DN_DETR, {"decoder.num_layers": 2}),
+        (zoo.DETR, {"data_preprocessor.bgr_to_rgb": False}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
+    folder, file = write_model(tmp_path, name, **edits)
+    main(["export", folder, file])
+    assert {opset.domain for opset in onnx.load(file).opset_import} == {""}
+    assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(file)
+    assert session.get_inputs()[0].shape == ["batch", "height", "width", 3]
+    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert metadata["classes"] == NAMES and metadata["resize"]["scale"] == [120, 90]
+
+    photo = np.asarray(Image.open(shapes / "val" / "0001.jpg").resize((120, 90)))
+    boxes, scores, labels = (output[0] for output in session.run(None, {"images": photo[None]}))
+    expected = Detector(folder, score_thr=0, device="cpu")(photo)
+    np.testing.assert_allclose(scores, expected.scores, rtol=1e-3)
+    np.testing.assert_allclose(boxes[0], expected.boxes[0], atol=0.05)
+    assert labels[0] == expected.labels[0]
+
+
+def test_a_file_that_differs_is_not_written(tmp_path, monkeypatch, capsys):
+    from mmdino.export.graph import Graph
+
+    def shifted(graph, images, forward=Graph.forward):
+        boxes, *rest = forward(graph, images)
+        return boxes + 1, *rest
+
+    monkeypatch.setattr(Graph, "forward", shifted)
+    folder, file = write_model(tmp_path, zoo.DETR)
+    (tmp_path / "m.onnx").write_text("the last export")
+    for flags, message in (([], "--force replaces it"), (["--force"], "nothing was written")):
+        with pytest.raises(SystemExit):
+            main(["export", folder, file, *flags])
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "m.onnx").read_text() == "the last export" and len(
+        list(tmp_path.iterdir())
+    ) == 3
