@@ -3,4 +3,3 @@ site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 python3 -m pip install --quiet --no-index --no-deps --no-compile --target "$site" build/gpu-bundle/*.whl
 export PYTHONPATH=$PWD:$site
-export MMDINO_CUDA_KERNEL=triton # ours is the one to test, also beside mmcv's

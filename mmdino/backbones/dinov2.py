@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmdino.layers.dense_attention import fused_attention
 from mmdino.layers.linear import Linear
 from mmdino.registry import MODELS
 
@@ -35,7 +36,7 @@ class Block(nn.Module):
             project(normed).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for project in self.attention.attention.values()
         )
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        mixed = fused_attention(query, key, value).transpose(1, 2).flatten(2)
         x = x + self.attention.output.dense(mixed) * self.layer_scale1["lambda1"]
         return x + self.mlp.fc2(F.gelu(self.mlp.fc1(self.norm2(x)))) * self.layer_scale2["lambda1"]
 

@@ -1,5 +1,6 @@
 """What an annotation file says, once it is clean."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ def as_id(value: Any) -> Id:
     if isinstance(value, Real) and float(value) % 1 == 0:
         return round(float(value))
     raise ValueError(f"the id {value!r}, which is neither a whole number nor text")
+
+
+def as_name(value: Any) -> str:
+    """macOS writes an accent as a letter of its own, and the name still looks the same."""
+    return unicodedata.normalize("NFC", str(value))
 
 
 @dataclass

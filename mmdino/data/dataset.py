@@ -9,7 +9,7 @@ from typing import Any
 from mmdet.datasets import CocoDataset as StockCocoDataset
 from mmengine.logging import print_log
 
-from mmdino.data.annotations import Annotations, Picture
+from mmdino.data.annotations import Annotations, Picture, as_name
 from mmdino.data.image_checks import upright_size
 from mmdino.data.reader import collector_paused, read_annotations
 from mmdino.errors import InputError, counted, some
@@ -30,7 +30,7 @@ class CocoDataset(StockCocoDataset):
         self.lists_classes = classes is not None
         if classes is not None:
             names = [classes] if isinstance(classes, str) else classes
-            self._metainfo["classes"] = tuple(map(str, names))
+            self._metainfo["classes"] = tuple(map(as_name, names))
         if not lazy_init:
             self.full_init()
 

@@ -3,7 +3,6 @@
 import gc
 import json
 import math
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from mmengine import fileio
 
-from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id
+from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id, as_name
 from mmdino.data.box_checks import drop_impossible_boxes, wrong_box_format
 from mmdino.errors import InputError, counted, some
 
@@ -61,7 +60,7 @@ def load_json(path: str | Path, backend_args: dict[str, Any] | None = None) -> A
 def _category(entry: dict[str, Any]) -> tuple[Id, str]:
     if not isinstance(entry["name"], str | int) or entry["name"] == "":
         raise ValueError(f"the name {entry['name']!r}")
-    return as_id(entry["id"]), unicodedata.normalize("NFC", str(entry["name"]))
+    return as_id(entry["id"]), as_name(entry["name"])
 
 
 def _picture(entry: dict[str, Any]) -> Picture:

@@ -24,7 +24,7 @@ class EpochSeedHook(Hook):
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         if sampler is not None and hasattr(sampler, "seed"):
             own = (runner.cfg.get("train_dataloader") or {}).get("sampler") or {}
-            sampler.seed = own.get("seed", self.seed)
+            sampler.seed = self.seed if own.get("seed") is None else own["seed"]
 
     def before_train_epoch(self, runner: Runner) -> None:
         entropy = [self.seed, runner.rank, runner.iter]

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from mmdino.layers.linear import linear
 from mmdino.layers.options import DenseOptions
+from mmdino.runtime import torch_is_at_least
+
+_MAY_CHOOSE_CUDNN = torch_is_at_least("2.5")
 
 
 class Memory(NamedTuple):
@@ -28,6 +31,17 @@ def as_bias(blocked: Tensor | None, like: Tensor) -> Tensor | None:
     return bias.masked_fill_(blocked, -torch.inf)
 
 
+def fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, dropout: float = 0.0
+) -> Tensor:
+    """Any of torch's kernels but cuDNN's, which plans for 120 ms at each new length."""
+    if not _MAY_CHOOSE_CUDNN:
+        return F.scaled_dot_product_attention(query, key, value, bias, dropout)
+    kinds = nn.attention.SDPBackend
+    with nn.attention.sdpa_kernel([kinds.FLASH_ATTENTION, kinds.EFFICIENT_ATTENTION, kinds.MATH]):
+        return F.scaled_dot_product_attention(query, key, value, bias, dropout)
+
+
 class HeadMixer(nn.Module):
     """What the dense kinds share: all that follows the projection of queries, keys and values."""
 
@@ -43,7 +57,7 @@ class HeadMixer(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, output: nn.Module
     ) -> Tensor:
         dropout = self.options.weight_dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
+        mixed = fused_attention(query, key, value, bias, dropout)
         mixed = output(mixed.transpose(1, 2).flatten(2))
         return F.dropout(mixed, self.options.output_dropout, self.training)
 

@@ -12,8 +12,8 @@ from mmdino.ops.dispatch import attend
 from mmdino.ops.layout import build_layout
 from mmdino.runtime import torch_is_at_least
 
-# The kernels that can serve each device, in order. mmcv's leads until a card shows ours faster.
-CANDIDATES = {"cpu": ("numba",), "cuda": ("mmcv", "triton")}
+# The kernels that can serve each device, the fastest first.
+CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
 PREFERENCE = "MMDINO_CUDA_KERNEL"
 
 

@@ -140,8 +140,9 @@ def attend(
 
 
 def tile(width: int, backward: bool) -> tuple[int, int]:
-    """Queries and warps a program."""
-    return max(1, 1024 // triton.next_power_of_2(width)), 4
+    """Queries and warps a program: the fastest of ten choices on an H200, for 32 channels."""
+    numbers, warps = (128, 1) if backward else (256, 2)
+    return max(1, numbers // triton.next_power_of_2(width)), warps
 
 
 def _launch(

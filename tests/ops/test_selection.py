@@ -7,6 +7,7 @@ import torch
 from mmcv.utils.ext_loader import check_ops_exist
 
 from mmdino.ops import numba_kernel, selection
+from mmdino.runtime import torch_is_at_least
 
 COMPILE = """
 import triton
@@ -43,7 +44,7 @@ def test_self_check_catches_a_wrong_gradient(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("broken", "chosen"), [((), "mmcv"), (("mmcv",), "triton"), (("triton", "mmcv"), "reference")]
+    ("broken", "chosen"), [((), "triton"), (("triton",), "mmcv"), (("triton", "mmcv"), "reference")]
 )
 def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chosen):
     def check(kernel, device):
@@ -60,7 +61,7 @@ def test_a_kernel_that_fails_its_check_is_passed_over(monkeypatch, broken, chose
 
 
 def test_default_kernels(device):
-    on_gpu = os.environ.get(selection.PREFERENCE, "mmcv" if check_ops_exist() else "triton")
+    on_gpu = os.environ.get(selection.PREFERENCE, "triton" if torch_is_at_least("2.6") else "mmcv")
     assert selection.select_kernel(device) == {"cpu": "numba", "cuda": on_gpu}[device.type]
 
 
@@ -70,10 +71,10 @@ def test_mmcv_lite_is_passed_over():
         selection.self_check("mmcv", torch.device("cpu"))
 
 
-def test_the_environment_can_put_triton_first(monkeypatch):
+def test_the_environment_can_put_mmcv_first(monkeypatch):
     monkeypatch.setattr(selection, "self_check", lambda *_: None)
-    monkeypatch.setenv(selection.PREFERENCE, "triton")
-    assert selection._select.__wrapped__(torch.device("cuda"), False) == "triton"
+    monkeypatch.setenv(selection.PREFERENCE, "mmcv")
+    assert selection._select.__wrapped__(torch.device("cuda"), False) == "mmcv"
     monkeypatch.setenv(selection.PREFERENCE, "tritn")
     with pytest.raises(ValueError, match="MMDINO_CUDA_KERNEL is 'tritn'"):
         selection._select.__wrapped__(torch.device("cuda"), False)
