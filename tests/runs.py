@@ -33,7 +33,8 @@ class Run:
 
     def config(self, **edits):
         config = tiny_config(self.export)
-        config.work_dir = str(self.work_dir)
+        # mmengine would reuse a visualizer of the same name, with the first run's folder.
+        config.work_dir = config.visualizer.name = str(self.work_dir)
         config.merge_from_dict({key.replace("__", "."): value for key, value in edits.items()})
         path = self.folder / "tiny.py"
         path.write_text(Config(config.to_dict(), format_python_code=False).pretty_text, "utf-8")

@@ -10,6 +10,7 @@ from multiprocessing import current_process, get_all_start_methods, get_context
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import mmcv
 import numpy as np
 from PIL import Image
 
@@ -61,6 +62,11 @@ def _looks_whole(image: Any, file: BinaryIO) -> bool:
     return bool(image.format == "WEBP")  # which does not open if it is cut
 
 
+def _is_turned(path: str) -> bool:
+    """Whether OpenCV applies EXIF in formats other than JPEG depends on its version."""
+    return not np.array_equal(mmcv.imread(path), mmcv.imread(path, "color_ignore_orientation"))
+
+
 def read_header(path: str) -> Header | str:
     """The header, or why there is none."""
     try:
@@ -68,6 +74,8 @@ def read_header(path: str) -> Header | str:
             # Asked for EXIF that it has not met yet, Pillow decodes a whole PNG.
             orientation = image.getexif().get(ORIENTATION) if "exif" in image.info else None
             turn = orientation if isinstance(orientation, int) else 1
+            if turn > 1 and image.format not in ("JPEG", "MPO") and not _is_turned(path):
+                turn = 1
             header = Header(image.size, turn, image.mode.startswith("I"))
             if not _looks_whole(image, file):
                 image.load()

@@ -3,6 +3,7 @@
 from mmdino.engine.checkpointing import CheckpointHook
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import ConsoleHook
+from mmdino.engine.convergence import ConvergenceHook
 from mmdino.engine.divergence import DivergenceHook
 from mmdino.engine.optimizer import AdamW
 from mmdino.engine.progress import ProgressBarHook
@@ -15,6 +16,7 @@ __all__ = [
     "CheckpointHook",
     "ChecksHook",
     "ConsoleHook",
+    "ConvergenceHook",
     "DivergenceHook",
     "EpochSeedHook",
     "ProgressBarHook",

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from mmengine.runner import BaseLoop, Runner
+from mmengine.structures import InstanceData
 
 STAGES = ("train", "val", "test")
 
@@ -32,3 +34,16 @@ def leaves(dataset: Any) -> Iterator[Any]:
         yield dataset
     for inner in wrapped(dataset):
         yield from leaves(inner)
+
+
+def true_boxes(dataset: Any) -> dict[str, InstanceData]:
+    """By path, in the original pixels. A test pipeline's own may be resized, or absent."""
+    truth = {}
+    for leaf in leaves(dataset):
+        for info in map(leaf.get_data_info, range(len(leaf))):
+            boxes = [box for box in info["instances"] if not box["ignore_flag"]]
+            truth[info["img_path"]] = InstanceData(
+                bboxes=torch.tensor([box["bbox"] for box in boxes]).float().view(-1, 4),
+                labels=torch.tensor([box["bbox_label"] for box in boxes], dtype=torch.long),
+            )
+    return truth

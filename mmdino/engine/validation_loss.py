@@ -6,9 +6,8 @@ import torch
 from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from mmengine.structures import InstanceData
 
-from mmdino.engine.parts import detector_of, leaves
+from mmdino.engine.parts import detector_of, true_boxes
 from mmdino.registry import HOOKS
 
 
@@ -20,12 +19,7 @@ class ValidationLossHook(Hook):
 
     def before_val_epoch(self, runner: Runner) -> None:
         self.losses: list[float] = []
-        # A test pipeline's own boxes may be from before or after its resize, or absent.
-        self.truth = {
-            info["img_path"]: [box for box in info["instances"] if not box["ignore_flag"]]
-            for dataset in leaves(runner.val_dataloader.dataset)
-            for info in map(dataset.get_data_info, range(len(dataset)))
-        }
+        self.truth = true_boxes(runner.val_dataloader.dataset)
 
     @torch.no_grad()
     def after_val_iter(
@@ -35,12 +29,8 @@ class ValidationLossHook(Hook):
         batch = model.data_preprocessor(data_batch, False)
         samples = [sample.new() for sample in batch["data_samples"]]
         for sample in samples:
-            boxes = self.truth[sample.img_path]
-            corners = torch.tensor([box["bbox"] for box in boxes]).view(-1, 4)
-            sample.gt_instances = InstanceData(
-                bboxes=corners * torch.tensor(tuple(sample.scale_factor) * 2).float(),
-                labels=torch.tensor([box["bbox_label"] for box in boxes], dtype=torch.long),
-            ).to(batch["inputs"].device)
+            truth = sample.gt_instances = self.truth[sample.img_path].to(batch["inputs"].device)
+            truth.bboxes = truth.bboxes * truth.bboxes.new_tensor(tuple(sample.scale_factor) * 2)
         self.losses.append(model.parse_losses(model.loss(batch["inputs"], samples))[0].item())
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 import torch
 
 from tests.exports import Export
+
+MEASURES = r"atd: \S+  atd_small: \S+  duplicates: \S+"
 
 
 def launch(*command):
@@ -31,7 +34,8 @@ def test_two_processes(run):
     plain = {
         "model__dn_cfg": None,
         "model__backbone__norm_eval": True,
-        "optim_wrapper__clip_grad": None,
+        "optim_wrapper": {"clip_grad": None, "optimizer": {"lr": 0}},
+        "custom_hooks": [{"type": "mmdino.ConvergenceHook", "k": 3, "score_thr": 0}],
         "train_dataloader__dataset__pipeline": [{"type": step} for step in steps],
     }
     whole, halves = (
@@ -62,7 +66,8 @@ def test_two_processes(run):
         "pytorch",
         *configs,
     )
-    launch(script, "none", whole)
+    alone = launch(script, "none", whole)
+    assert re.search(MEASURES, log)[0] == re.search(MEASURES, alone)[0]
     assert log.count("bbox_mAP:") == 7
     torch.testing.assert_close(
         saved("halves", 0)["grads"], saved("whole", 0)["grads"], rtol=1e-3, atol=1e-5
