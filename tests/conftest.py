@@ -1,7 +1,12 @@
 import os
 
-import pytest
 import torch
+
+# Triton reads this when it is imported, which torchvision and so mmdet may do.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+import pytest
 from hypothesis import settings
 from mmengine.config import config
 from mmengine.logging import MMLogger
@@ -12,8 +17,6 @@ from mmdino.demo.shapes import write_split
 from tests.exports import Export
 from tests.runs import Run
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 # Parity with float32 on the CPU cannot hold with TF32's 10 bits.
 torch.backends.cudnn.allow_tf32 = False
 # yapf only lays out the configs that runs log, and would take a third of the tests' time.

@@ -54,6 +54,12 @@ def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
                 "trust the file, open it with torch.load(weights_only=False) and save its "
                 "'state_dict' alone."
             ) from error
+        if isinstance(error, pickle.UnpicklingError) and "zipfile format" in str(error):
+            raise OSError(
+                f"{path} is damaged, or is in the format of torch 1.5 and earlier, which torch "
+                f"{torch.__version__} cannot load safely. If you trust the file, open it with "
+                "torch.load(weights_only=False) and save it again."
+            ) from error
         raise OSError(f"{path} is damaged or is not a checkpoint: {error}") from error
     if isinstance(checkpoint, dict):
         hub = _entry(checkpoint, "message_hub")

@@ -1,7 +1,9 @@
 import functools
 import http.server
+import io
 import pickle
 import threading
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
 from mmdino.checkpoints.safe_read import SAFE_LOADING
+from mmdino.runtime import torch_is_at_least
 
 load = CheckpointLoader.load_checkpoint
 needs_safe_loading = pytest.mark.skipif(not SAFE_LOADING, reason="needs torch 2.6")
@@ -45,10 +48,20 @@ def test_all_that_mmengine_stores_comes_back(tmp_path):
 
 @needs_safe_loading
 def test_files_written_under_numpy_1(tmp_path):
-    path = tmp_path / "old.pth"
-    torch.save({"x": np.arange(3.0)}, path, _use_new_zipfile_serialization=False)
-    path.write_bytes(path.read_bytes().replace(b"numpy._core", b"numpy.core"))
+    path, new = tmp_path / "old.pth", io.BytesIO()
+    torch.save({"x": np.arange(3.0)}, new)
+    with zipfile.ZipFile(new) as source, zipfile.ZipFile(path, "w") as old:
+        for name in source.namelist():
+            old.writestr(name, source.read(name).replace(b"numpy._core", b"numpy.core"))
     assert load(str(path))["x"].tolist() == [0, 1, 2]
+
+
+def test_the_format_of_torch_1_5_loads_or_is_named(tmp_path):
+    torch.save({"x": torch.ones(2)}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    try:
+        assert load(str(tmp_path / "old.pth"))["x"].tolist() == [1, 1]
+    except OSError as error:
+        assert torch_is_at_least("2.14") and "format of torch 1.5" in str(error)
 
 
 @needs_safe_loading
