@@ -15,12 +15,16 @@ from mmengine.registry import init_default_scope
 import mmdino  # noqa: F401  (makes mmdet importable on mmcv-lite)
 from mmdino.demo.shapes import write_split
 from tests.exports import Export
+from tests.fork import FORKED_DINO, restore_stock_dino
 from tests.runs import Run
 
 # Parity with float32 on the CPU cannot hold with TF32's 10 bits.
 torch.backends.cudnn.allow_tf32 = False
 # yapf only lays out the configs that runs log, and would take a third of the tests' time.
 config.FormatCode = lambda text, **_: (text + "\n", False)
+
+if FORKED_DINO:
+    restore_stock_dino()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -93,6 +93,7 @@ SAME_AS_CLEAN = {
         each("images", width=str, height=str),
         each("annotations", bbox=lambda box: list(map(str, box)), area=str, iscrowd=str),
     ),
+    "spaces around names": each("categories", name=" {} ".format),
     "no area": each("annotations", area=None),
     "area 0": each("annotations", area=lambda _: 0),
     "no iscrowd": each("annotations", iscrowd=None),

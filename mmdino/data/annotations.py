@@ -41,8 +41,8 @@ def as_id(value: Any) -> Id:
 
 
 def as_name(value: Any) -> str:
-    """macOS writes an accent as a letter of its own, and the name still looks the same."""
-    return unicodedata.normalize("NFC", str(value))
+    """Names that look the same are: macOS writes an accent as a letter of its own."""
+    return unicodedata.normalize("NFC", str(value)).strip()
 
 
 @dataclass

@@ -35,8 +35,9 @@ class CocoDataset(StockCocoDataset):
             self.full_init()
 
     def use_classes(self, classes: Sequence[str]) -> None:
-        if tuple(classes) != self._metainfo["classes"]:
-            self._metainfo["classes"], self._fully_initialized = tuple(classes), False
+        names = tuple(map(as_name, classes))
+        if names != self._metainfo["classes"]:
+            self._metainfo["classes"], self._fully_initialized = names, False
             self.full_init()
 
     @collector_paused()

@@ -13,6 +13,7 @@ from mmdino.layers.deformable_attention import DeformableAttention
 from mmdino.layers.dense_attention import DenseAttention
 from mmdino.layers.options import DeformableOptions, DenseOptions
 from mmdino.ops.layout import build_layout
+from tests.fork import FORKED_DINO
 from tests.support import small_dino
 
 
@@ -44,6 +45,7 @@ def test_flops_count_attention():
     assert flops == 2 * 10 * (16 * (16 + 16 + 12 + 6) + 3 * 4 * 16)
 
 
+@pytest.mark.skipif(FORKED_DINO, reason="the fork's DINO is another network")
 def test_the_command_against_stock(tmp_path, capsys):
     wrapper = {"optimizer": {"type": "AdamW", "lr": 1e-4}}
     Config({"model": small_dino(), "optim_wrapper": wrapper}).dump(tmp_path / "small.py")

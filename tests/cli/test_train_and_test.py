@@ -16,6 +16,7 @@ from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli import train as train_tool
 from mmdino.zoo import CONFIGS
+from tests.fork import FORKED_DINO
 from tests.support import edited
 
 DEMO = CONFIGS / "demo" / "dino-tiny_shapes.py"
@@ -58,7 +59,8 @@ def test_mim_test_finds_the_config_by_name(checkpoint, tmp_path):
 
 
 def test_mmdets_own_tool_resumes_our_run(checkpoint, tmp_path):
-    log = mim("train", "mmdet", DEMO, "--work-dir", tmp_path, "--resume", checkpoint, *TWO_EPOCHS)
+    package = "onedl-mmdetection" if FORKED_DINO else "mmdet"
+    log = mim("train", package, DEMO, "--work-dir", tmp_path, "--resume", checkpoint, *TWO_EPOCHS)
     assert "resumed epoch: 1, iter: 2" in log
     assert re.search("uses the (numba|triton|mmcv) kernel", log)
     assert read_checkpoint(tmp_path / "epoch_2.pth")["meta"]["iter"] == 4

@@ -1,0 +1,18 @@
+"""The OneDL fork's DINO has an anchor code twice as wide. As an oracle it must have mmdet's."""
+
+from mmdet.models.layers.transformer import MLP, dino_layers
+
+from mmdino.health import installed
+
+FORKED_DINO = "onedl-mmdetection" in installed()
+
+
+def restore_stock_dino():
+    decoder, encode = dino_layers.DinoTransformerDecoder, dino_layers.coordinate_to_encoding
+
+    def init_layers(self, forked=decoder._init_layers):
+        forked(self)
+        self.ref_point_head = MLP(2 * self.embed_dims, self.embed_dims, self.embed_dims, 2)
+
+    decoder._init_layers = init_layers
+    dino_layers.coordinate_to_encoding = lambda boxes, num_feats: encode(boxes, num_feats // 2)
