@@ -1,5 +1,7 @@
 """The OneDL fork's DINO has an anchor code twice as wide. As an oracle it must have mmdet's."""
 
+from unittest import mock
+
 from mmdet.models.layers.transformer import MLP, dino_layers
 
 from mmdino.health import installed
@@ -11,8 +13,8 @@ def restore_stock_dino():
     decoder, encode = dino_layers.DinoTransformerDecoder, dino_layers.coordinate_to_encoding
 
     def init_layers(self, forked=decoder._init_layers):
-        forked(self)
-        self.ref_point_head = MLP(2 * self.embed_dims, self.embed_dims, self.embed_dims, 2)
+        with mock.patch.object(dino_layers, "MLP", lambda inputs, *rest: MLP(inputs // 2, *rest)):
+            forked(self)
 
     decoder._init_layers = init_layers
     dino_layers.coordinate_to_encoding = lambda boxes, num_feats: encode(boxes, num_feats // 2)
