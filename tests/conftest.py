@@ -32,6 +32,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _same_start():
+    MMLogger._instance_dict.clear()  # a logger keeps the captured stream of the test that made it
     init_default_scope("mmdet")
     torch.manual_seed(0)
 

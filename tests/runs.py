@@ -35,8 +35,9 @@ class Run:
 
     def config(self, **edits):
         config = tiny_config(self.export)
-        # mmengine would reuse a visualizer of the same name, with the first run's folder.
-        config.work_dir, config.visualizer.name = str(self.work_dir), uuid.uuid4().hex
+        config.work_dir = str(self.work_dir)
+        # mmengine would reuse the logger and the visualizer of an earlier run with the same name.
+        config.experiment_name = config.visualizer.name = uuid.uuid4().hex
         config.merge_from_dict({key.replace("__", "."): value for key, value in edits.items()})
         path = self.folder / "tiny.py"
         path.write_text(Config(config.to_dict(), format_python_code=False).pretty_text, "utf-8")
