@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -38,6 +38,11 @@ def as_id(value: Any) -> Id:
     if isinstance(value, Real) and float(value) % 1 == 0:
         return round(float(value))
     raise ValueError(f"the id {value!r}, which is neither a whole number nor text")
+
+
+def in_order(ids: Iterable[Id]) -> list[Id]:
+    """Numbers first, then text."""
+    return sorted(ids, key=lambda key: (isinstance(key, str), key))
 
 
 def as_name(value: Any) -> str:

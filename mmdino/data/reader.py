@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from mmengine import fileio
 
-from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id, as_name
+from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id, as_name, in_order
 from mmdino.data.box_checks import drop_impossible_boxes, wrong_box_format
 from mmdino.errors import InputError, counted, some
 
@@ -166,7 +166,7 @@ class _Reader:
             if entry.get("supercategory") != entry["name"]
         }
         categories: dict[str, Id] = {}
-        for key in sorted(self.names, key=lambda key: (isinstance(key, str), key)):
+        for key in in_order(self.names):
             if categories.get(self.names[key]) not in used:
                 categories[self.names[key]] = key
         first = list(categories.items())[:1]

@@ -66,13 +66,13 @@ class CheckpointHook(hooks.CheckpointHook):
 
     def _save_checkpoint(self, runner: Runner) -> None:
         super()._save_checkpoint(runner)
-        self._remove_outdated(runner)
+        self._remove_outdated()
 
     def _save_best_checkpoint(self, runner: Runner, metrics: dict[str, Any]) -> None:
         super()._save_best_checkpoint(runner, metrics)
-        self._remove_outdated(runner)
+        self._remove_outdated()
 
-    def _remove_outdated(self, runner: Runner) -> None:
+    def _remove_outdated(self) -> None:
         outdated = getattr(self.file_backend, "outdated", [])
         best = [
             getattr(self, "best_ckpt_path", None),

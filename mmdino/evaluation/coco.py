@@ -15,7 +15,7 @@ from mmengine.logging import print_log
 from numpy.typing import NDArray
 from terminaltables import AsciiTable
 
-from mmdino.data.annotations import as_id
+from mmdino.data.annotations import as_id, in_order
 from mmdino.data.reader import read_annotations
 from mmdino.errors import InputError, some
 from mmdino.registry import METRICS
@@ -100,7 +100,7 @@ class CocoMetric(StockCocoMetric):
         if strangers := [key for key in tested if key not in pictures]:
             raise InputError(f"{self.truth.path} lacks the data set's image {some(strangers)}.")
         # pycocotools breaks ties of score in the order of the images' ids.
-        order = sorted(set(tested), key=lambda key: (isinstance(key, str), key))
+        order = in_order(set(tested))
         images = {key: number for number, key in enumerate(order, 1)}
         classes = self.dataset_meta["classes"]
         categories = {c: n for n, c in enumerate(classes, 1) if c in self.truth.categories}
