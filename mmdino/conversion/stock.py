@@ -22,6 +22,7 @@ PLAIN_PARTS = frozenset(
     BN SyncBN GN LN ReLU PReLU GELU
     FocalLoss CrossEntropyLoss L1Loss SmoothL1Loss IoULoss GIoULoss DIoULoss CIoULoss
     HungarianAssigner FocalLossCost ClassificationCost BBoxL1Cost IoUCost
+    AlignLoss StableLoss StableCost
     LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs
     """.split()  # noqa: SIM905
 )

@@ -1,6 +1,6 @@
 """What every head shares: set losses and detections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,9 @@ from mmengine.model import BaseModule
 from torch import Tensor
 
 from mmdino.heads.detections import Detections, DetectionSettings
-from mmdino.heads.losses import Divisor, Supervision, box_loss, class_loss
+from mmdino.heads.iou_aware import IoUAwareLoss
+from mmdino.heads.losses import Divisor, box_loss, class_loss
+from mmdino.heads.supervision import Supervision
 from mmdino.matching import HungarianAssigner
 from mmdino.records import Decoded, DenoisingPlan, Outputs, Predictions, Size, Targets, box_scales
 from mmdino.registry import MODELS
@@ -68,24 +70,25 @@ class SetHead(BaseModule):
             raise ValueError("Losses need model.train_cfg.assigner, which the config lacks.")
         layers, proposals, plan = outputs
         prefixes = [f"d{layer}." for layer in range(len(layers.boxes) - 1)] + [""]
-        matching, matching_prefixes = layers, prefixes
+        matching = layers
         if plan is not None:
             sizes = [plan.slots, layers.boxes.shape[2] - plan.slots]
             noised, matching = map(
                 Predictions, layers.logits.split(sizes, 2), layers.boxes.split(sizes, 2)
             )
-        if proposals is not None:
-            matching = Predictions(*map(torch.cat, zip(matching, proposals, strict=True)))
-            matching_prefixes = [*prefixes, "enc_"]
-
-        pairs = self.assigner.match(matching, targets, is_float16_autocast())
+        losses: dict[str, Tensor] = {}
+        may_overflow = is_float16_autocast()
         with full_precision(layers.boxes.device):
-            divisors = self._divisors(matching, pairs.queries.shape[1], plan)
-            terms = self._terms(Supervision(matching, targets, pairs, None), *divisors[:2])
-            losses = _named(matching_prefixes, terms)
+            divisors = self._divisors(matching, targets, plan)
+            stacks = _stacks(matching, prefixes, proposals, self.assigner.early_matches)
+            for names, predictions, matches in stacks:
+                pairs = self.assigner.match(predictions, targets, may_overflow, matches)
+                given = Supervision(predictions, targets, pairs)
+                if matches > 1 and isinstance(self.loss_cls, IoUAwareLoss):
+                    given.weights = self.loss_cls.pair_weights(given)
+                losses |= _named(names, self._terms(given, *divisors[:2]))
             if plan is not None:
-                given = Supervision(noised, targets, plan.pairs, plan.counted)
-                terms = self._terms(given, *divisors[2:])
+                terms = self._terms(Supervision(noised, targets, plan), *divisors[2:])
                 losses |= _named([f"{prefix}dn_" for prefix in prefixes], terms)
         return losses
 
@@ -97,10 +100,11 @@ class SetHead(BaseModule):
         ]
 
     def _divisors(
-        self, matching: Predictions, matched: int, plan: DenoisingPlan | None
+        self, matching: Predictions, targets: Targets, plan: DenoisingPlan | None
     ) -> list[Divisor]:
         """Of the class and box losses of the matching queries, then of the denoising ones."""
         _, images, queries, _ = matching.boxes.shape
+        matched = sum(min(count, queries) for count in targets.counts)
         local = [matched + (images * queries - matched) * self.bg_cls_weight, matched]
         if plan is not None:
             positives = plan.pairs.queries.shape[1]
@@ -118,6 +122,21 @@ class SetHead(BaseModule):
         if plan.divisor == "mean_boxes":
             return divisors + [plan.copies * mean[1]] * 2
         return divisors + (own[2:] if plan.divisor == "local_pairs" else [of_classes[2], mean[3]])
+
+
+def _stacks(
+    layers: Predictions, prefixes: list[str], proposals: Predictions | None, early_matches: int
+) -> Iterator[tuple[list[str], Predictions, int]]:
+    """The outputs that are matched together, with their names and the matches that a box gets."""
+    if early_matches > 1:
+        # One match in the last layer is what spares the model a suppression of duplicates.
+        yield prefixes[-1:], Predictions(*(part[-1:] for part in layers)), 1
+        prefixes, layers = prefixes[:-1], Predictions(*(part[:-1] for part in layers))
+    if proposals is not None:
+        prefixes = [*prefixes, "enc_"]
+        layers = Predictions(*map(torch.cat, zip(layers, proposals, strict=True)))
+    if prefixes:
+        yield prefixes, layers, early_matches
 
 
 def _named(prefixes: Sequence[str], terms: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -24,19 +24,27 @@ class FocalLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, hits: Tensor, counted: Tensor | None, gamma: float, alpha: float
+        ctx: Any,
+        logits: Tensor,
+        hits: Tensor,
+        counted: Tensor | None,
+        gamma: float,
+        object_weight: float,
+        background_weight: float,
     ) -> Tensor:
         """(K, B, Q, C) logits, (K, T) true places in B * Q * C, and the (B, Q) queries in use."""
         others = logits.clone(memory_format=torch.contiguous_format)
         if counted is not None:
             others.masked_fill_(~counted[..., None], IGNORED)
         others = others.flatten(1)
-        objects, object_slopes = _as_background(others.gather(1, hits).neg_(), gamma, alpha)
-        background, slopes = _as_background(others.scatter_(1, hits, IGNORED), gamma, 1 - alpha)
+        objects, object_slopes = _as_background(others.gather(1, hits).neg_(), gamma, object_weight)
+        background, slopes = _as_background(
+            others.scatter_(1, hits, IGNORED), gamma, background_weight
+        )
         ctx.save_for_backward(slopes.scatter_(1, hits, object_slopes.neg_()).view(logits.shape))
         return objects + background
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * grad.view(-1, 1, 1, 1), None, None, None, None
+        return ctx.saved_tensors[0] * grad.view(-1, 1, 1, 1), None, None, None, None, None

@@ -4,7 +4,6 @@ For the common kinds the stock module only holds the settings, which spares its 
 its waits on the device. Any other kind, subclasses too, is called as mmdet's heads call it.
 """
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from mmdino.boxes import overlap, to_corners
 from mmdino.heads.focal import FocalLoss
-from mmdino.records import Pairs, Predictions, Targets
+from mmdino.heads.iou_aware import IoUAwareLoss
+from mmdino.heads.supervision import Supervision
 from mmdino.runtime import upload
 
 Divisor = float | Tensor
@@ -30,54 +30,13 @@ ROWWISE = (
 )
 
 
-class Supervision:
-    """Predictions beside what they should have been."""
-
-    def __init__(
-        self, predictions: Predictions, targets: Targets, pairs: Pairs, counted: Tensor | None
-    ) -> None:
-        self.logits, self.boxes = predictions
-        self.targets, self.counted = targets, counted
-        layers, _, queries, _ = self.boxes.shape
-        self.rows = (pairs.images * queries + pairs.queries).expand(layers, -1)  # into B * Q
-        self._images = pairs.images.expand(layers, -1)
-        self._truth = self._images, pairs.boxes.expand(layers, -1)
-
-    @cached_property
-    def labels(self) -> Tensor:
-        return self.targets.labels[self._truth]
-
-    @cached_property
-    def matched(self) -> Tensor:
-        return self.boxes.flatten(1, 2).gather(1, self.rows[..., None].expand(-1, -1, 4))
-
-    @cached_property
-    def true_boxes(self) -> Tensor:
-        return self.targets.boxes[self._truth]
-
-    @cached_property
-    def matched_pixels(self) -> Tensor:
-        return to_corners(self.matched) * self.targets.scales[:, 0][self._images]
-
-    @cached_property
-    def true_pixels(self) -> Tensor:
-        return self.targets.pixels[self._truth]
-
-    def spread(self, values: Tensor, fill: float = 0) -> Tensor:
-        """(K, T, ...) values of the pairs -> (K, B * Q, ...) values of all queries."""
-        layers, images, queries, _ = self.boxes.shape
-        every = values.new_full((layers, images * queries, *values.shape[2:]), fill)
-        every[torch.arange(layers, device=values.device)[:, None], self.rows] = values
-        return every
-
-
 def _is(loss: Any, *kinds: type) -> bool:
     return type(loss) in kinds and loss.reduction == "mean"
 
 
 def _focal(loss: Any, given: Supervision) -> Tensor:
-    hits = given.rows * given.logits.shape[3] + given.labels
-    return FocalLoss.apply(given.logits, hits, given.counted, loss.gamma, loss.alpha)
+    settings = loss.gamma, loss.alpha, 1 - loss.alpha
+    return FocalLoss.apply(given.logits, given.hits, given.counted, *settings)
 
 
 def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
@@ -99,6 +58,8 @@ def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
 
 
 def class_loss(loss: Any, given: Supervision, classes: int, divisor: Divisor) -> Tensor:
+    if isinstance(loss, IoUAwareLoss):
+        return loss.total(given) / divisor
     if _is(loss, stock.FocalLoss) and not loss.activated:
         return _focal(loss, given) * (loss.loss_weight / divisor)
     if _is(loss, stock.CrossEntropyLoss) and not loss.use_mask and loss.ignore_index is None:
@@ -110,8 +71,7 @@ def class_loss(loss: Any, given: Supervision, classes: int, divisor: Divisor) ->
     weights = torch.ones_like(labels[0]) if given.counted is None else given.counted.flatten()
     wanted: Any = labels
     if isinstance(loss, stock.QualityFocalLoss):
-        quality = overlap(given.matched_pixels.detach(), given.true_pixels, generalised=False)
-        wanted = zip(labels, given.spread(quality), strict=True)
+        wanted = zip(labels, given.spread(given.ious), strict=True)
     layers = zip(logits, wanted, strict=True)
     return torch.stack([loss(*pair, weights.float(), avg_factor=divisor).mean() for pair in layers])
 
@@ -125,12 +85,13 @@ def box_loss(loss: Any, given: Supervision, divisor: Divisor, in_pixels: bool) -
     if not found.numel():
         return found.flatten(1).sum(1)  # zero, but in the graph
     if _is(loss, stock.GIoULoss):
-        return (1 - overlap(found, wanted, True, loss.eps)).sum(1) * (loss.loss_weight / divisor)
+        each = given.weighted(1 - overlap(found, wanted, True, loss.eps))
+        return each.sum(1) * (loss.loss_weight / divisor)
     if _is(loss, *ROWWISE):
         each = loss(found.flatten(0, 1), wanted.flatten(0, 1), reduction_override="none")
-        return each.view(len(found), -1).sum(1) / divisor
+        return given.weighted(each.view(*found.shape[:2], -1)).flatten(1).sum(1) / divisor
 
     every = to_corners(given.boxes) * given.targets.scales if in_pixels else given.boxes
-    weights = given.spread(torch.ones_like(wanted))
+    weights = given.spread(given.weighted(torch.ones_like(wanted)))
     layers = zip(every.flatten(1, 2), given.spread(wanted), weights, strict=True)
     return torch.stack([loss(*layer, avg_factor=divisor).mean() for layer in layers])

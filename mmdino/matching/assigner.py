@@ -14,22 +14,30 @@ from mmdino.matching.costs import total_cost
 from mmdino.records import Pairs, Predictions, Targets
 from mmdino.registry import TASK_UTILS
 from mmdino.runtime import full_precision, run_tasks, upload, widen
+from mmdino.section import Section
 
 # Smaller problems, in costs over the batch, are solved before a second thread would wake.
 THREADED_COSTS = 1 << 19
 
 
-def solve(costs: NDArray[Any], counts: Sequence[int]) -> NDArray[np.int64]:
-    """(K, B, M, Q) costs -> (3, K, T): the image, query and box of each pair."""
+def solve(costs: NDArray[Any], counts: Sequence[int], matches: int = 1) -> NDArray[np.int64]:
+    """(K, B, M, Q) costs -> (3, K, T): the image, query and box of each pair.
+
+    A box gets `matches` queries, or fewer if that would use over half of its image's.
+    """
     layers, _, _, queries = costs.shape
-    ends = np.cumsum([0, *(min(count, queries) for count in counts)])
+    copies = [max(1, min(matches, queries // max(1, 2 * count))) for count in counts]
+    ends = np.cumsum([0, *np.minimum(np.multiply(counts, copies), queries)])
     pairs = np.empty((3, layers, ends[-1]), np.int64)
 
     def solve_one(problem: tuple[int, int]) -> None:
         layer, image = problem
-        found = pairs[:, layer, ends[image] : ends[image + 1]]
-        found[0] = image
-        found[2], found[1] = linear_sum_assignment(costs[layer, image, : counts[image]])
+        found, own = pairs[:, layer, ends[image] : ends[image + 1]], costs[layer, image]
+        own = own[: counts[image]]
+        rows, found[1] = linear_sum_assignment(
+            own if copies[image] == 1 else own.repeat(copies[image], 0)
+        )
+        found[0], found[2] = image, rows // copies[image]
 
     threads = torch.get_num_threads() if costs.size > THREADED_COSTS else 1
     run_tasks(solve_one, list(np.ndindex(layers, len(counts))), threads)
@@ -50,9 +58,16 @@ def _finite(costs: NDArray[Any], may_overflow: bool) -> NDArray[Any]:
 
 @TASK_UTILS.register_module()
 class HungarianAssigner(BaseAssigner):
-    """Gives each box the one query that makes the summed `match_costs` least."""
+    """Gives each box the one query that makes the summed `match_costs` least.
 
-    def __init__(self, match_costs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    Our heads ask for `early_matches` queries a box in every output but the last layer's.
+    """
+
+    def __init__(
+        self, match_costs: Mapping[str, Any] | Sequence[Mapping[str, Any]], early_matches: int = 1
+    ) -> None:
+        options = Section("model.train_cfg.assigner", {"early_matches": early_matches})
+        self.early_matches = options.count("early_matches")
         configs = [match_costs] if isinstance(match_costs, Mapping) else match_costs
         if not configs:
             raise ValueError("HungarianAssigner needs at least one of match_costs.")
@@ -60,14 +75,18 @@ class HungarianAssigner(BaseAssigner):
 
     @torch.no_grad()
     def match(
-        self, predictions: Predictions, targets: Targets, may_overflow: bool = False
+        self,
+        predictions: Predictions,
+        targets: Targets,
+        may_overflow: bool = False,
+        matches: int = 1,
     ) -> Pairs:
         """Match every layer and image, with one transfer to the host."""
         device = predictions.boxes.device
         with full_precision(device):
             predictions = Predictions(widen(predictions.logits), widen(predictions.boxes))
             costs = total_cost(self.match_costs, predictions, targets).cpu().numpy()
-        pairs = solve(_finite(costs, may_overflow), targets.counts)
+        pairs = solve(_finite(costs, may_overflow), targets.counts, matches)
         return Pairs(*upload(pairs, torch.int64, device))
 
     @torch.no_grad()
@@ -79,6 +98,8 @@ class HungarianAssigner(BaseAssigner):
         **kwargs: Any,
     ) -> AssignResult:
         """mmdet's interface, for one image: `scores` are logits and `bboxes` corners in pixels."""
+        if self.early_matches > 1:
+            raise ValueError("early_matches needs one of mmdino's heads, which know their layers.")
         labels = gt_instances.labels
         gt_inds = labels.new_zeros(len(pred_instances), dtype=torch.long)
         assigned_labels = torch.full_like(gt_inds, -1)

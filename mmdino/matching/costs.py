@@ -1,12 +1,13 @@
-"""mmdet's matching costs for all layers and images at once.
+"""Matching costs for all layers and images at once.
 
-The stock cost objects only hold the settings. Costs are (K, B, M, Q), which SciPy reads
+The cost objects only hold the settings. Costs are (K, B, M, Q), which SciPy reads
 without a transpose.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from mmdet.models.task_modules.assigners import match_cost as stock
 from mmengine.structures import InstanceData
@@ -14,6 +15,9 @@ from torch import Tensor
 
 from mmdino.boxes import overlap, to_corners
 from mmdino.records import Predictions, Targets
+from mmdino.registry import TASK_UTILS
+from mmdino.runtime import upload
+from mmdino.section import Section
 
 Cost = Callable[[Any, Predictions, Targets], Tensor]
 PIECE = 1 << 19  # costs at a time on the CPU, which keeps the temporaries in its cache
@@ -26,17 +30,17 @@ def _of_true_class(scores: Tensor, targets: Targets) -> Tensor:
     return scores.transpose(2, 3).contiguous().gather(2, labels)
 
 
-def _focal(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
-    def of_logits(logits: Tensor) -> Tensor:
-        p = logits.sigmoid()
-        miss = 1 - p
-        as_object = miss.pow(cost.gamma) * (p + cost.eps).log() * -cost.alpha
-        return as_object.addcmul_(p.pow(cost.gamma), (miss + cost.eps).log(), value=1 - cost.alpha)
+def _focal_of_scores(cost: Any, p: Tensor) -> Tensor:
+    miss = 1 - p
+    as_object = miss.pow(cost.gamma) * (p + cost.eps).log() * -cost.alpha
+    return as_object.addcmul_(p.pow(cost.gamma), (miss + cost.eps).log(), value=1 - cost.alpha)
 
+
+def _focal(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
     # Work on the classes or on the boxes, whichever are fewer.
     if predictions.logits.shape[3] < targets.labels.shape[1]:
-        return _of_true_class(of_logits(predictions.logits), targets)
-    return of_logits(_of_true_class(predictions.logits, targets))
+        return _of_true_class(_focal_of_scores(cost, predictions.logits.sigmoid()), targets)
+    return _focal_of_scores(cost, _of_true_class(predictions.logits, targets).sigmoid_())
 
 
 def _softmax(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
@@ -57,9 +61,45 @@ def _l1(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
     return torch.sub(*_planes(predicted, true)).abs_().sum(0)
 
 
-def _iou(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+def _overlaps(predictions: Predictions, targets: Targets, generalised: bool) -> Tensor:
     pixels = to_corners(predictions.boxes) * targets.scales
-    return overlap(*_planes(pixels, targets.pixels), cost.iou_mode == "giou", dim=0).neg_()
+    return overlap(*_planes(pixels, targets.pixels), generalised, dim=0)
+
+
+def _iou(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:
+    return _overlaps(predictions, targets, cost.iou_mode == "giou").neg_()
+
+
+@TASK_UTILS.register_module()
+class StableCost:
+    """Stable-DINO's class cost: the focal one, of a score that is cut if its box fits badly.
+
+    The cut is (GIoU + 1), over the image's largest, to the power `beta`.
+    """
+
+    eps = 1e-12
+
+    def __init__(self, **cost: Any) -> None:
+        options = Section("StableCost", cost)
+        self.weight = options.number("weight", 2.0)
+        self.alpha = options.number("alpha", 0.25, most=1)
+        self.gamma = options.number("gamma", 2.0)
+        self.beta = options.number("beta", 0.5)
+        options.close()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        raise TypeError("StableCost works only in mmdino's assigner, under one of its heads.")
+
+
+def _stable(cost: StableCost, predictions: Predictions, targets: Targets) -> Tensor:
+    fits = _overlaps(predictions, targets, generalised=True).add_(1).clamp_(min=0)
+    if not fits.numel():
+        return fits
+    real = np.arange(fits.shape[2]) < np.array(targets.counts)[:, None]
+    fits *= upload(real[..., None], torch.bool, fits.device)
+    fits /= fits.amax((2, 3), keepdim=True).clamp_(min=cost.eps)
+    scores = _of_true_class(predictions.logits, targets).sigmoid_()
+    return _focal_of_scores(cost, scores * fits.pow_(cost.beta))
 
 
 def batched_form(cost: Any) -> Cost | None:
@@ -69,7 +109,9 @@ def batched_form(cost: Any) -> Cost | None:
         return _focal
     if kind is stock.IoUCost and cost.iou_mode in ("iou", "giou"):
         return _iou
-    return {stock.ClassificationCost: _softmax, stock.BBoxL1Cost: _l1}.get(kind)
+    return {stock.ClassificationCost: _softmax, stock.BBoxL1Cost: _l1, StableCost: _stable}.get(
+        kind
+    )
 
 
 def _one_by_one(cost: Any, predictions: Predictions, targets: Targets) -> Tensor:

@@ -1,0 +1,100 @@
+"""Class losses that teach a score to say how well its box fits."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmdino.heads.focal import FocalLoss
+from mmdino.heads.supervision import Supervision
+from mmdino.registry import MODELS
+from mmdino.section import Section
+
+LEAST_QUALITY = 0.01
+
+
+class IoUAwareLoss(nn.Module):
+    """Subclasses say what a matched class pays. All others pay a focal loss as background."""
+
+    use_sigmoid = True
+    background_weight: float
+
+    def __init__(self, options: Section) -> None:
+        super().__init__()
+        options.choice("use_sigmoid", True)
+        self.gamma = options.number("gamma", 2.0)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        raise TypeError(f"{type(self).__name__} needs boxes, which only mmdino's heads give it.")
+
+    def pair_weights(self, given: Supervision) -> Tensor | None:
+        """(K, T): how much each pair counts in the box losses. None if all count fully."""
+        return None
+
+    def scale(self, given: Supervision) -> float:
+        raise NotImplementedError
+
+    def of_pairs(self, given: Supervision) -> Tensor:
+        raise NotImplementedError
+
+    def total(self, given: Supervision) -> Tensor:
+        settings = self.gamma, 0.0, self.background_weight
+        background = FocalLoss.apply(given.logits, given.hits, given.counted, *settings)
+        return (background + self.of_pairs(given).sum(1)) * self.scale(given)
+
+
+@MODELS.register_module()
+class AlignLoss(IoUAwareLoss):
+    """Align-DETR's (arXiv 2304.07527): the target is score^alpha * IoU^(1 - alpha).
+
+    Where a box has several matches, the r-th best counts exp(-r / tau).
+    """
+
+    background_weight = 1.0
+
+    def __init__(self, **loss_cls: Any) -> None:
+        options = Section("model.bbox_head.loss_cls", loss_cls)
+        super().__init__(options)
+        self.alpha = options.number("alpha", 0.25, most=1)
+        self.tau = options.number("tau", 1.5, least=1e-3)
+        self.loss_weight = options.number("loss_weight", 1.0)
+        options.close()
+
+    def _quality(self, given: Supervision) -> Tensor:
+        scores = given.hit_logits.detach().sigmoid()
+        return (scores.pow(self.alpha) * given.ious.pow(1 - self.alpha)).clamp(min=LEAST_QUALITY)
+
+    def pair_weights(self, given: Supervision) -> Tensor | None:
+        return (given.ranks(self._quality(given)) / -self.tau).exp()
+
+    def scale(self, given: Supervision) -> float:
+        return self.loss_weight
+
+    def of_pairs(self, given: Supervision) -> Tensor:
+        wanted = given.weighted(self._quality(given))
+        return F.binary_cross_entropy_with_logits(given.hit_logits, wanted, reduction="none")
+
+
+@MODELS.register_module()
+class StableLoss(IoUAwareLoss):
+    """Stable-DINO's (arXiv 2304.04742): the target is IoU squared, over the image's largest."""
+
+    def __init__(self, **loss_cls: Any) -> None:
+        options = Section("model.bbox_head.loss_cls", loss_cls)
+        super().__init__(options)
+        self.alpha = options.number("alpha", 0.25, most=1)
+        self.background_weight = 1 - self.alpha
+        self.loss_weight = options.number("loss_weight", 6.0)
+        self.denoising_loss_weight = options.number("denoising_loss_weight", 1.0)
+        options.close()
+
+    def scale(self, given: Supervision) -> float:
+        return self.denoising_loss_weight if given.noised else self.loss_weight
+
+    def of_pairs(self, given: Supervision) -> Tensor:
+        fits, logits = given.ious.square(), given.hit_logits
+        best = fits.new_full(given.logits.shape[:2], torch.finfo(fits.dtype).tiny)
+        wanted = fits / best.scatter_reduce(1, given.images, fits, "amax").gather(1, given.images)
+        losses = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        return losses * (wanted - logits.sigmoid()).abs().pow(self.gamma) * self.alpha

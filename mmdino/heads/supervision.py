@@ -1,0 +1,84 @@
+"""Predictions beside what they should have been."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mmdino.boxes import overlap, to_corners
+from mmdino.records import DenoisingPlan, Pairs, Predictions, Targets
+
+
+class Supervision:
+    """Its properties are (K, T, ...): one entry for each pair of a query and a box."""
+
+    def __init__(
+        self, predictions: Predictions, targets: Targets, pairing: Pairs | DenoisingPlan
+    ) -> None:
+        self.logits, self.boxes = predictions
+        self.targets, self.noised = targets, isinstance(pairing, DenoisingPlan)
+        if isinstance(pairing, DenoisingPlan):
+            pairs, self.counted = pairing.pairs, pairing.counted
+        else:
+            pairs, self.counted = pairing, None
+        layers, _, queries, _ = self.boxes.shape
+        self.rows = (pairs.images * queries + pairs.queries).expand(layers, -1)  # into B * Q
+        self.images = pairs.images.expand(layers, -1)
+        self._truth = self.images, pairs.boxes.expand(layers, -1)
+        self.weights: Tensor | None = None  # None: every pair counts fully
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return self.targets.labels[self._truth]
+
+    @cached_property
+    def hits(self) -> Tensor:
+        """The places of the true classes in B * Q * C."""
+        return self.rows * self.logits.shape[3] + self.labels
+
+    @cached_property
+    def hit_logits(self) -> Tensor:
+        return self.logits.flatten(1).gather(1, self.hits)
+
+    @cached_property
+    def matched(self) -> Tensor:
+        return self.boxes.flatten(1, 2).gather(1, self.rows[..., None].expand(-1, -1, 4))
+
+    @cached_property
+    def true_boxes(self) -> Tensor:
+        return self.targets.boxes[self._truth]
+
+    @cached_property
+    def matched_pixels(self) -> Tensor:
+        return to_corners(self.matched) * self.targets.scales[:, 0][self.images]
+
+    @cached_property
+    def true_pixels(self) -> Tensor:
+        return self.targets.pixels[self._truth]
+
+    @cached_property
+    def ious(self) -> Tensor:
+        """With no gradient."""
+        return overlap(self.matched_pixels.detach(), self.true_pixels, generalised=False)
+
+    def ranks(self, merit: Tensor) -> Tensor:
+        """How many pairs of the same box have more merit."""
+        images, boxes = self._truth
+        by_merit = merit.argsort(dim=1, descending=True, stable=True)
+        owners = (images * self.targets.labels.shape[1] + boxes).gather(1, by_merit)
+        owners, by_owner = owners.sort(dim=1, stable=True)
+        ranks = torch.arange(merit.shape[1], device=merit.device)
+        ranks = ranks - torch.searchsorted(owners, owners)
+        return merit.scatter(1, by_merit.gather(1, by_owner), ranks.to(merit.dtype))
+
+    def weighted(self, values: Tensor) -> Tensor:
+        if self.weights is None:
+            return values
+        return values * self.weights[(..., *[None] * (values.dim() - 2))]
+
+    def spread(self, values: Tensor, fill: float = 0) -> Tensor:
+        """Values of the pairs -> (K, B * Q, ...) values of all queries."""
+        layers, images, queries, _ = self.boxes.shape
+        every = values.new_full((layers, images * queries, *values.shape[2:]), fill)
+        every[torch.arange(layers, device=values.device)[:, None], self.rows] = values
+        return every
