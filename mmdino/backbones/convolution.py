@@ -1,4 +1,4 @@
-"""A convolution, a shortcut and a ReLU, in one pass over memory where the CPU can."""
+"""A convolution, a shortcut and a ReLU, by the quickest way that the device has."""
 
 from typing import Any
 
@@ -21,10 +21,37 @@ def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
     )
 
 
+def _is_product(x: Tensor, conv: Any) -> bool:
+    """cuDNN plans a convolution anew for each image size, which takes longer than running it."""
+    plain = conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
+    return x.is_cuda and plain and not torch.jit.is_tracing()
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+    """A 1x1 convolution, as (B, height, width, channels)."""
+    if conv.stride != (1, 1):
+        x = x[..., :: conv.stride[0], :: conv.stride[1]]
+    cells = x.permute(0, 2, 3, 1)
+    rows = F.linear(cells.flatten(0, 2), weight.flatten(1), bias)
+    # Unlike a view, this may be changed in place at no cost to the backward pass.
+    return torch.ops.aten._unsafe_view(rows, (*cells.shape[:3], len(weight)))
+
+
+def convolved(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+    """With `conv`'s geometry."""
+    if _is_product(x, conv):
+        return _product(x, weight, bias, conv).permute(0, 3, 1, 2)
+    return conv._conv_forward(x, weight, bias)
+
+
 def rectified(
     x: Tensor, weight: Tensor, bias: Tensor, conv: Any, shortcut: Tensor | None
 ) -> Tensor:
-    """relu(convolution + shortcut), with `conv`'s geometry. `shortcut` may be overwritten."""
+    """relu(convolution + shortcut). `shortcut` may be overwritten."""
+    if _is_product(x, conv):
+        out = _product(x, weight, bias, conv)
+        out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
+        return out.relu_().permute(0, 3, 1, 2)
     if _can_fuse(x, weight, bias) and (shortcut is None or not shortcut.requires_grad):
         given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
         if shortcut is None:
@@ -32,5 +59,5 @@ def rectified(
         return torch.ops.mkldnn._convolution_pointwise_.binary(
             shortcut, x, *given, "add", 1.0, "relu", [], None
         )
-    out = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    out = convolved(x, weight, bias, conv)
     return (out if shortcut is None else out.add_(shortcut)).relu_()

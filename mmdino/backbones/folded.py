@@ -13,7 +13,7 @@ from mmdet.models.backbones import resnet, resnext
 from mmdet.models.layers import ResLayer
 from torch import Tensor, nn
 
-from mmdino.backbones.convolution import rectified
+from mmdino.backbones.convolution import convolved, rectified
 from mmdino.backbones.dilated import ResNetDC5
 
 NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5}
@@ -68,7 +68,7 @@ class _Folding:
     def chain(self, x: Tensor, modules: Iterable[nn.Module]) -> Tensor:
         for module, following in pairwise([*modules, None]):
             if isinstance(module, nn.Conv2d) and following is not None:
-                x = module._conv_forward(x, *self.parameters(module, following))
+                x = convolved(x, *self.parameters(module, following), module)
             elif module is not None and module not in self.terms:
                 x = module(x)
         return x

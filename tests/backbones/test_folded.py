@@ -29,19 +29,20 @@ def norm_calls(network, images):
     ],
     ids=str,
 )
-def test_same_maps_and_gradients_as_the_backbones_own(edits, folded):
+def test_same_maps_and_gradients_as_the_backbones_own(edits, folded, device):
     stock = scramble(build({**SMALL, **edits})).double()
     stock.train()
-    ours, images = copy.deepcopy(stock), torch.randn(2, 3, 67, 90, dtype=torch.float64)
-    (found, calls), expected = norm_calls(ours, images), stock(images)
+    ours, images = copy.deepcopy(stock).to(device), torch.randn(2, 3, 67, 90, dtype=torch.float64)
+    (found, calls), expected = norm_calls(ours, images.to(device)), stock(images)
     assert (calls == 0) == folded
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found, expected, check_device=False)
     assert [level.requires_grad for level in found] == [level.requires_grad for level in expected]
     for maps in (found, expected):
         sum(level.sin().sum() for level in maps).backward()
     assert_same_gradients(ours, stock, 1e-9)
     with torch.no_grad():  # in float32 and with no graph, the CPU fuses more
-        for mine, theirs in zip(run_backbone(ours.float(), images.float()), expected, strict=True):
+        found = run_backbone(ours.float().cpu(), images.float())
+        for mine, theirs in zip(found, expected, strict=True):
             assert (mine - theirs).norm() < 1e-4 * theirs.norm()
 
 

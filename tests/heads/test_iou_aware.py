@@ -148,7 +148,6 @@ def test_second_matches_count_less_in_a_box_loss_that_is_not_batched():
     assert_follows_the_formulas(model, ALIGN, 2, (4, 0, 2), BalancedL1Loss(reduction="sum"))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("kind", [ALIGN, STABLE])
 def test_the_network_stays_dinos_and_every_weight_trains(kind, device):
     model, plain = model_with(kind, 2), build(small_dino(), "mmdino.DINO")
