@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -16,9 +17,10 @@ CONFIG = Path(__file__).parents[1] / "projects" / "bccd" / "dino_r18_bccd.py"
 CPU = torch.device("cpu")
 
 
-def write_stock_twin(path: Path) -> None:
+def write_stock_twin(path: Path, edits: dict[str, Any] | None = None) -> None:
     """The same config with stock's model, optimiser, data set, metric and hooks."""
     config = Config.fromfile(CONFIG)
+    config.merge_from_dict(edits or {})
     config.model = zoo.stock_twin(config.model)
     for name in ("checks", "weights", "divergence", "epoch_seed", "console"):
         del config.default_hooks[name]

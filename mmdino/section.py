@@ -1,8 +1,9 @@
 """Read one dict of a config strictly: an option that nothing takes is an error."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any
+
+from mmdino.errors import closest
 
 
 class Section:
@@ -54,8 +55,8 @@ class Section:
     def close(self) -> None:
         for key in sorted(self._values.keys() - self._known):
             options = sorted(self._known - {"_scope_"})
-            close = difflib.get_close_matches(key, options, n=1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"It takes {', '.join(options)}."
+            meant = closest(key, options)
+            hint = f"Did you mean '{meant}'?" if meant else f"It takes {', '.join(options)}."
             raise ValueError(f"{self.path} has no option '{key}'. {hint}")
         for child in self._children:
             child.close()

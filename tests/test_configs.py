@@ -53,3 +53,32 @@ def test_a_config_with_mmdets_name_has_mmdets_recipe(name):
         del config.model.type, config.model.backbone, config.optim_wrapper.optimizer.type
     assert ours.model == stock.model
     assert ours.optim_wrapper == stock.optim_wrapper
+
+
+def test_the_fast_recipe_changes_nothing_that_inference_reads():
+    fast, improved = (
+        Config.fromfile(CONFIGS / f"dino/dino-4scale_r50_{name}_8xb2-12e_coco.py").model
+        for name in ("fast", "improved")
+    )
+    assert layout(build_empty(fast)) == layout(build_empty(stock_twin(improved)))
+    for model in (fast, improved):
+        del model.train_cfg, model.bbox_head.loss_cls
+    assert fast == improved
+
+
+@pytest.mark.parametrize(
+    ("name", "network"),
+    [
+        ("dino_r50", (47_702_412, 8, 20, 0.0)),
+        ("dino_small", (13_106_448, 4, 10000, -0.5)),
+        ("dino_r50_fast", (47_702_412, 8, 10000, -0.5)),
+        ("dino_small_fast", (13_205_520, 8, 10000, -0.5)),
+    ],
+)
+def test_the_networks_that_stored_configs_inherit_never_change(name, network):
+    """`mmdino init` has written each as a `_base_`, so a new network needs a new file."""
+    model = Config.fromfile(CONFIGS / f"finetune/{name}.py").model
+    built, code = build_empty(model), model.positional_encoding
+    heads = built.encoder.layers[0].self_attn.options.heads
+    size = sum(parameter.numel() for parameter in built.parameters())
+    assert (size, heads, code.temperature, code.offset) == network

@@ -32,6 +32,11 @@ Models:
     Metadata: {Epochs: 12}
     Results: [{Task: Object Detection, Dataset: COCO, Metrics: {box AP: 50.1}}]
     Weights: https://download.openmmlab.com/mmdetection/v3.0/dino/dino-4scale_r50_improved_8xb2-12e_coco/dino-4scale_r50_improved_8xb2-12e_coco_20230818_162607-6f47a913.pth
+  - Name: dino-4scale_r50_fast_8xb2-12e_coco
+    In Collection: DINO
+    Config: configs/dino/dino-4scale_r50_fast_8xb2-12e_coco.py
+    Metadata: {Epochs: 12}
+    Results: []
   - Name: dino-5scale_r50_8xb2-12e_coco
     In Collection: DINO
     Config: configs/dino/dino-5scale_r50_8xb2-12e_coco.py

@@ -1,4 +1,4 @@
-# What `mmdino init` inherits by default: DINO-R50 from mmdet's COCO weights.
+# Fine-tuning with the paper's losses: DINO-R50 from mmdet's COCO weights.
 _base_ = "../dino/dino-4scale_r50_8xb2-12e_coco.py"
 
 load_from = (

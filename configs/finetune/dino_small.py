@@ -1,4 +1,4 @@
-# What `mmdino init --preset small` inherits: a DINO that a CPU can train, on an ImageNet ResNet-18.
+# A DINO that a CPU can train, on an ImageNet ResNet-18, with the paper's losses and modest rates.
 _base_ = "dino_r50.py"
 
 load_from = None

@@ -22,9 +22,12 @@ def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor) -> bool:
 
 
 def _is_product(x: Tensor, conv: Any) -> bool:
-    """cuDNN plans a convolution anew for each image size, which takes longer than running it."""
     plain = conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
-    return x.is_cuda and plain and not torch.jit.is_tracing()
+    if not plain or torch.jit.is_tracing():
+        return False
+    # cuDNN plans a convolution anew for each image size, which takes longer than running it.
+    # oneDNN's gradient of a narrow, strided one overruns a buffer (uxlfoundation/oneDNN#6035).
+    return x.is_cuda or (conv.stride != (1, 1) and conv.in_channels < 16)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:

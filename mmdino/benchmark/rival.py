@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from mmdino.benchmark.flops import count_flops
 from mmdino.benchmark.timing import timed
 
 HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+RECIPE_PARTS = re.compile("AlignLoss|StableLoss|StableCost|early_matches")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ def read_entries(path: Path, options: dict[str, Any], against_stock: bool) -> li
         raise ValueError(
             f"{path} is a {parts['model']['type']}. --against-stock needs a model that both mmdet "
             f"and mmdino have: {', '.join(zoo.DROP_INS)}."
+        )
+    if found := RECIPE_PARTS.search(repr(parts["model"])):
+        raise ValueError(
+            f"{path} has {found[0]}, which stock mmdet lacks. Time it beside a stock config "
+            "instead, by naming both."
         )
     return [Entry(name, parts), Entry(name, parts, stock=True)]
 

@@ -20,6 +20,16 @@ class Box(NamedTuple):
     crowd: bool  # neither trained on nor scored
     segmentation: Any
 
+    def as_coco(self, number: int, image: Id, category: Id) -> dict[str, Any]:
+        return {
+            "id": number,
+            "image_id": image,
+            "category_id": category,
+            "bbox": list(self.xywh),
+            "area": self.area,
+            "iscrowd": int(self.crowd),
+        }
+
 
 class Picture(NamedTuple):
     id: Id
@@ -90,15 +100,8 @@ class Annotations:
             ],
             "categories": [{"id": key, "name": name} for name, key in self.categories.items()],
             "annotations": [
-                {
-                    "id": number,
-                    "image_id": picture.id,
-                    "category_id": self.categories[box.name],
-                    "bbox": list(box.xywh),
-                    "area": box.area,
-                    "iscrowd": int(box.crowd),
-                    "segmentation": box.segmentation or [],
-                }
+                box.as_coco(number, picture.id, self.categories[box.name])
+                | {"segmentation": box.segmentation or []}
                 for number, (picture, box) in enumerate(boxes, 1)
             ],
         }

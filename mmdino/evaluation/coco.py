@@ -109,14 +109,7 @@ class CocoMetric(StockCocoMetric):
             "images": [{"id": number, "width": 0, "height": 0} for number in images.values()],
             "categories": [{"id": number, "name": name} for name, number in categories.items()],
             "annotations": [
-                {
-                    "id": number,
-                    "image_id": images[key],
-                    "category_id": categories[box.name],
-                    "bbox": list(box.xywh),
-                    "area": box.area,
-                    "iscrowd": int(box.crowd),
-                }
+                box.as_coco(number, images[key], categories[box.name])
                 for number, (key, box) in enumerate(boxes, 1)
                 if box.name in categories
             ],

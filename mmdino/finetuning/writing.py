@@ -9,7 +9,7 @@ from mmdino import zoo
 from mmdino.config_text import literal
 from mmdino.conversion.model_folder import CONFIG, WEIGHTS, write_model_folder
 from mmdino.finetuning.layouts import OWN_FOLDER
-from mmdino.finetuning.presets import Preset, Sizes, choose_sizes
+from mmdino.finetuning.presets import Preset, Sizes, choose_sizes, for_trained
 from mmdino.finetuning.start import Start
 from mmdino.finetuning.survey import Survey
 
@@ -54,8 +54,7 @@ def write_config(out: Path, data: Survey, preset: Preset, start: Start | None) -
     folder, base = own_folder(out), zoo.load(preset.config)
     base_text, load_from = f'__import__("mmdino").base_config("{preset.config}")', ""
     if start is not None:
-        base.model = start.converted.config.model
-        base.model.test_cfg = base.model.get("test_cfg") or {}
+        base = for_trained(preset, start.converted.config.model)
         if start.address is None:
             write_model_folder(replace(start.converted, config=base), folder)
         else:

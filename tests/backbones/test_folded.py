@@ -65,3 +65,13 @@ def test_weights_swapped_behind_the_version_counters_are_seen():
     ):
         mine.data.copy_(theirs)
     torch.testing.assert_close(run_backbone(network, images), other(images), rtol=1e-4, atol=1e-4)
+
+
+def test_a_narrow_network_trains_in_float32():
+    """At this size, oneDNN's own gradient of the first shortcut would crash the process."""
+    stock = scramble(build({**SMALL, **FROZEN}))
+    stock.train()
+    ours, images = copy.deepcopy(stock), torch.randn(2, 3, 216, 288)
+    for maps in (run_backbone(ours, images), stock(images)):
+        sum(level.square().mean() for level in maps).backward()
+    assert_same_gradients(ours, stock)

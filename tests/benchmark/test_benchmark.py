@@ -66,6 +66,7 @@ def test_the_command_against_stock(tmp_path, capsys):
     ("arguments", "message"),
     [
         (["dn-detr_r50_8xb2-50e_coco", "--against-stock"], "both mmdet and mmdino have"),
+        (["dino-4scale_r50_fast_8xb2-12e_coco", "--against-stock"], "stock mmdet lacks"),
         (["missing.py"], "neither a file nor"),
         (["dino-tiny_shapes", "--steps", "0"], "must be positive"),
     ],

@@ -9,6 +9,7 @@ from mmengine.config import Config
 from mmdino import Detector, zoo
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
+from mmdino.finetuning.presets import PRESETS, for_trained
 from tests.exports import NAMES, Export, each, with_dummy
 from tests.runs import tiny_config
 from tests.support import shared
@@ -58,7 +59,7 @@ def test_each_split_gets_its_own_images_though_their_names_are_the_same(init, tm
         assert paths(config, stage) == [str(export.images / f"{n}.jpg") for n in range(1, 5)]
         assert config[f"{stage}_dataloader"].dataset.ann_file == str(export.file)
     assert config.metainfo.classes == NAMES and config.model.bbox_head.num_classes == 3
-    assert config.load_from == zoo.published()["dino-r50"][1]
+    assert config.load_from == zoo.published()["dino-r50-improved"][1]
 
 
 @pytest.mark.parametrize("prefix", ["images/", "images\\", "/data/upload/1/"])
@@ -148,3 +149,32 @@ def test_from_odd_names_and_given_weights_to_pictures(init, tmp_path, monkeypatc
     results = json.loads((start / "seen" / "results.json").read_text())
     assert len(list(start.glob("seen/*.jpg"))) == 5
     assert tuple(category["name"] for category in results["categories"]) == names
+
+
+def has_recipe(config):
+    return (
+        config.model.bbox_head.loss_cls.type == "mmdino.AlignLoss"
+        and config.model.train_cfg.assigner.get("early_matches") == 2
+    )
+
+
+@pytest.mark.parametrize("preset", ["r50", "small"])
+def test_both_presets_train_by_the_fast_recipe(init, export, preset):
+    config, _ = init(export.folder, "--preset", preset)
+    assert has_recipe(config) and config.custom_hooks[0].type == "EMAHook"
+
+
+def test_the_default_network_is_the_one_that_its_weights_are_of(init, export):
+    config, _ = init(export.folder)
+    published = Config.fromfile(zoo.published()["dino-r50-improved"][0])
+    for part in ("positional_encoding", "neck", "encoder", "decoder"):
+        assert config.model[part] == published.model[part]
+
+
+@pytest.mark.parametrize(("name", "is_dino"), [(zoo.DINO, True), (zoo.DETR, False)])
+def test_a_trained_model_keeps_its_network_and_gets_a_gentle_rate(name, is_dino):
+    model = zoo.load(name).model
+    config = for_trained(PRESETS["small"], zoo.load(name).model)
+    assert has_recipe(config) == is_dino and config.optim_wrapper.optimizer.lr == 1e-4
+    assert config.model.positional_encoding == model.positional_encoding
+    assert (config.model.bbox_head == model.bbox_head) != is_dino

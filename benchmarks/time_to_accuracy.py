@@ -1,0 +1,127 @@
+"""AP on BCCD's test split against wall time: `mmdino init --preset small`, and stock DINO.
+
+Stock runs between two runs of ours, so that a drift in the machine's speed shows. Every epoch's
+checkpoint is tested after all the timing. It takes about 80 minutes on two cores.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from bccd_epoch import CONFIG, CPU, write_stock_twin
+from matplotlib.figure import Figure
+from mmengine.config import Config
+
+from mmdino.benchmark.timing import describe_hardware
+
+RUNS = ("mmdino, seed 0", "stock", "mmdino, seed 1")
+
+
+class Curve(NamedTuple):
+    minutes: list[float]  # until each epoch's checkpoint was written
+    scores: list[float]
+    total: float
+
+
+def call(program: str, *arguments: object) -> None:
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+
+
+def package_of(run: str) -> str:
+    return "mmdet" if run == "stock" else "mmdino"
+
+
+def train(run: str, folder: Path) -> tuple[float, float]:
+    """When it started and ended."""
+    data, config = Path(Config.fromfile(CONFIG).data_root), folder / "run.py"
+    folder.mkdir(parents=True)
+    options = ["default_hooks.checkpoint.max_keep_ckpts=-1"]
+    if run == "stock":
+        test = str(data.absolute() / "annotations" / "test.json")
+        edits = {"test_dataloader.dataset.ann_file": test, "test_evaluator.ann_file": test}
+        write_stock_twin(config, edits)
+    start = time.time()
+    if run != "stock":
+        call("mmdino", "init", data, "--preset", "small", "--out", config)
+        options.append(f"randomness.seed={run.split()[-1]}")
+    call(
+        "mim",
+        "train",
+        package_of(run),
+        config,
+        "--work-dir",
+        folder / "work",
+        "--cfg-options",
+        *options,
+    )
+    return start, time.time()
+
+
+def score(run: str, folder: Path, start: float, end: float) -> Curve:
+    curve = Curve([], [], (end - start) / 60)
+    for path in sorted(folder.glob("work/epoch_*.pth"), key=lambda path: path.stat().st_mtime):
+        work = folder / path.stem
+        call(
+            "mim",
+            "test",
+            package_of(run),
+            folder / "run.py",
+            "--checkpoint",
+            path,
+            "--work-dir",
+            work,
+        )
+        (metrics,) = work.glob("*/*.json")
+        curve.minutes.append((path.stat().st_mtime - start) / 60)
+        curve.scores.append(100 * json.loads(metrics.read_bytes())["coco/bbox_mAP"])
+    return curve
+
+
+def table(curves: dict[str, Curve]) -> str:
+    goal = curves["stock"].scores[-1]
+    rows = [f"| Run | Minutes to {goal:.1f} AP | Minutes in all | Final AP |", "|---|---|---|---|"]
+    for run, curve in curves.items():
+        reached = np.array(curve.minutes)[np.array(curve.scores) >= goal]
+        first = f"{reached[0]:.1f}" if len(reached) else "never"
+        rows.append(f"| {run} | {first} | {curve.total:.1f} | {curve.scores[-1]:.1f} |")
+    return "\n".join(rows)
+
+
+def plot(curves: dict[str, Curve]) -> Figure:
+    figure = Figure((8, 3.2), layout="constrained")
+    panel = figure.subplots()
+    for run, curve in curves.items():
+        label = "Stock mmdet's DINO" if run == "stock" else f"mmdino --preset small,{run[7:]}"
+        colour = "grey" if run == "stock" else None
+        panel.plot(curve.minutes, curve.scores, "o-", color=colour, markersize=4, label=label)
+    panel.axhline(curves["stock"].scores[-1], color="grey", linestyle=":")
+    panel.set(xlabel="Minutes on two CPU cores", ylabel="AP on BCCD's test split")
+    panel.set(xlim=(0, None), ylim=(0, None))
+    panel.grid(alpha=0.3)
+    panel.legend(loc="lower right")
+    return figure
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("work_dirs/time_to_accuracy"))
+    out = parser.parse_args().out
+    folders = {run: out / str(number) for number, run in enumerate(RUNS)}
+    spans = {run: train(run, folder) for run, folder in folders.items()}
+    (out / "spans.json").write_text(json.dumps(spans))
+    curves = {run: score(run, folder, *spans[run]) for run, folder in folders.items()}
+    (out / "curves.json").write_text(json.dumps(curves))
+    plot(curves).savefig(out / "time-to-accuracy.png", dpi=100)
+    print(describe_hardware(CPU), table(curves), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
