@@ -28,6 +28,6 @@ step models "${dino[@]}" "${sizes[@]}" --json "$results/models.json"
 # At 8 images a step, one pair of rivals fills a card.
 for precision in "${large[@]}"; do
     PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True step "large-$precision" "${dino[@]}" \
-        --precision "$precision" --test-batch --train-batch 8 --steps 10 --warmup 4
+        --precision "$precision" --test-batch 8 --train-batch 8 --steps 10 --warmup 4
 done
 exit $failed
