@@ -1,7 +1,7 @@
 """AP on BCCD's test split against wall time: `mmdino init --preset small`, and stock DINO.
 
 Stock runs between two runs of ours, so that a drift in the machine's speed shows. Every epoch's
-checkpoint is tested after all the timing. It takes about 80 minutes on two cores.
+checkpoint is tested after all the timing. It takes about an hour on two cores.
 """
 
 import json
@@ -35,10 +35,6 @@ def call(program: str, *arguments: object) -> None:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
 
 
-def package_of(run: str) -> str:
-    return "mmdet" if run == "stock" else "mmdino"
-
-
 def train(run: str, folder: Path) -> tuple[float, float]:
     """When it started and ended."""
     data, config = Path(Config.fromfile(CONFIG).data_root), folder / "run.py"
@@ -48,14 +44,15 @@ def train(run: str, folder: Path) -> tuple[float, float]:
         test = str(data.absolute() / "annotations" / "test.json")
         edits = {"test_dataloader.dataset.ann_file": test, "test_evaluator.ann_file": test}
         write_stock_twin(config, edits)
-    start = time.time()
+    start, package = time.time(), "mmdet"
     if run != "stock":
+        package = "mmdino"
         call("mmdino", "init", data, "--preset", "small", "--out", config)
         options.append(f"randomness.seed={run.split()[-1]}")
     call(
         "mim",
         "train",
-        package_of(run),
+        package,
         config,
         "--work-dir",
         folder / "work",
@@ -65,14 +62,15 @@ def train(run: str, folder: Path) -> tuple[float, float]:
     return start, time.time()
 
 
-def score(run: str, folder: Path, start: float, end: float) -> Curve:
+def score(folder: Path, start: float, end: float) -> Curve:
+    """Our tool leaves a stock config stock, and mmdet's cannot test on mmcv-lite."""
     curve = Curve([], [], (end - start) / 60)
     for path in sorted(folder.glob("work/epoch_*.pth"), key=lambda path: path.stat().st_mtime):
         work = folder / path.stem
         call(
             "mim",
             "test",
-            package_of(run),
+            "mmdino",
             folder / "run.py",
             "--checkpoint",
             path,
@@ -116,8 +114,7 @@ def main() -> None:
     out = parser.parse_args().out
     folders = {run: out / str(number) for number, run in enumerate(RUNS)}
     spans = {run: train(run, folder) for run, folder in folders.items()}
-    (out / "spans.json").write_text(json.dumps(spans))
-    curves = {run: score(run, folder, *spans[run]) for run, folder in folders.items()}
+    curves = {run: score(folder, *spans[run]) for run, folder in folders.items()}
     (out / "curves.json").write_text(json.dumps(curves))
     plot(curves).savefig(out / "time-to-accuracy.png", dpi=100)
     print(describe_hardware(CPU), table(curves), sep="\n")

@@ -63,6 +63,8 @@ def plot(study: Study, curves: Mapping[str, Sequence[Curve]]) -> Figure:
                 epochs, values.min(0), values.max(0), color=line.get_color(), alpha=0.15, lw=0
             )
         panel.set(title=MEASURES[measure][0], xlabel="Epoch")
+        if measure.startswith("atd"):  # static anchors are far above the rest
+            panel.set_yscale("log")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.3)
     figure.legend(handles=panels[0].lines, loc="outside lower center", ncol=4, frameon=False)

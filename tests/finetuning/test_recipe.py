@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from mmengine.config import Config
 from mmengine.runner import TestLoop as Loop
 
 from mmdino import Detector
@@ -11,6 +12,7 @@ from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
 from mmdino.engine.parts import detector_of
 from tests.exports import Export
+from tests.support import ROOT
 
 TINY = """
 model.update(backbone=dict(base_channels=8, init_cfg=None))
@@ -67,3 +69,11 @@ def test_a_best_checkpoint_converts_with_the_config_that_it_stores(folder, tmp_p
     converted = Detector(tmp_path / "model").model
     assert type(converted.bbox_head.loss_cls).__name__ == "AlignLoss"
     assert torch.equal(converted.level_embed, Detector(folder / "run").model.level_embed)
+
+
+def test_a_hook_of_the_users_can_join_the_averaging(folder, tmp_path):
+    line = 'custom_hooks = [*_base_.custom_hooks, dict(type="mmdino.ConvergenceHook")]'
+    assert line in (ROOT / "docs" / "recipe.md").read_text("utf-8")
+    (tmp_path / "more.py").write_text(f"{(folder / 'my.py').read_text()}\n{line}\n")
+    hooks = Config.fromfile(tmp_path / "more.py").custom_hooks
+    assert [hook["type"] for hook in hooks] == ["EMAHook", "mmdino.ConvergenceHook"]
