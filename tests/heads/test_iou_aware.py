@@ -12,7 +12,7 @@ from mmengine.structures import InstanceData
 from scipy.optimize import linear_sum_assignment
 
 from mmdino.records import Outputs, Predictions, Queries, Targets
-from tests.support import CLASSES, assert_same_losses, build, make_batch, small_dino
+from tests.support import CLASSES, assert_same_losses, build, make_batch, scramble, small_dino
 
 QUERIES = 30
 COSTS = small_dino().train_cfg.assigner.match_costs
@@ -183,4 +183,4 @@ def test_bad_options_are_refused_by_name():
 )
 def test_a_stock_head_cannot_use_them_and_says_so(edits):
     with pytest.raises((TypeError, ValueError), match="mmdino's"):
-        build(small_dino(**edits)).train().loss(*make_batch())
+        scramble(build(small_dino(**edits))).train().loss(*make_batch())
