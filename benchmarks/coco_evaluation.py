@@ -38,7 +38,10 @@ def make_problem(ann_file: Path) -> list[dict[str, Any]]:
         scores = torch.rand(DETECTIONS).sort(descending=True).values
         instances = {"bboxes": boxes, "scores": scores, "labels": labels}
         samples.append({"img_id": image, "ori_shape": (480, 640), "pred_instances": instances})
-    images = [{"id": image, "width": 640, "height": 480} for image in range(1, IMAGES + 1)]
+    images = [
+        {"id": image, "file_name": f"{image}.jpg", "width": 640, "height": 480}
+        for image in range(1, IMAGES + 1)
+    ]
     categories = [{"id": label + 1, "name": str(label)} for label in range(CLASSES)]
     content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
     ann_file.write_text(json.dumps(content))

@@ -13,6 +13,7 @@ from mmdino.records import Outputs, Predictions, Queries, Targets
 from mmdino.runtime import default_device
 
 SIZES = [(800, 1067), (704, 939)]
+STEPS = 15
 DEVICE = default_device()
 
 
@@ -45,7 +46,7 @@ def compare(ours: Any, stock: Any, boxes: int) -> None:
 
         return timed(work, DEVICE)
 
-    times = interleave({name: partial(seconds, name) for name in losses}, steps=15, warmup=2)
+    times = interleave({name: partial(seconds, name) for name in losses}, STEPS, warmup=2)
     torch.testing.assert_close(totals["mmdino"], totals["stock"], rtol=1e-4, atol=0)
     ratio = times["stock"].median / times["mmdino"].median
     print(f"{boxes} boxes: mmdino {times['mmdino']} ms, stock {times['stock']} ms, {ratio:.2f}x")
@@ -54,7 +55,7 @@ def compare(ours: Any, stock: Any, boxes: int) -> None:
 def main() -> None:
     torch.manual_seed(0)
     model = zoo.load(zoo.DINO).model
-    ours, stock = (zoo.build({**model, "type": kind}).to(DEVICE) for kind in (model.type, "DINO"))
+    ours, stock = (zoo.build(config).to(DEVICE) for config in (model, zoo.stock_twin(model)))
     print(describe_hardware(DEVICE))
     for boxes in (7, 300):
         compare(ours, stock, boxes)
