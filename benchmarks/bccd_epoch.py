@@ -1,5 +1,6 @@
 """One epoch of projects/bccd with validation, as a whole `mim train` command, against stock."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -27,11 +28,17 @@ def write_stock_twin(path: Path, edits: dict[str, Any] | None = None) -> None:
     path.write_text(config.pretty_text.replace("'mmdino.", "'"))
 
 
+def call(program: str, *arguments: object) -> None:
+    """One of this environment's commands, quietly and on the CPU."""
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+
+
 def seconds(package: str, config: Path, step: int) -> float:
     with TemporaryDirectory() as folder:
-        command = [str(Path(sys.executable).with_name("mim")), "train", package, str(config)]
-        command += ["--work-dir", folder, "--cfg-options", "train_cfg.max_epochs=1"]
-        return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), CPU)
+        flags = "--work-dir", folder, "--cfg-options", "train_cfg.max_epochs=1"
+        return timed(lambda: call("mim", "train", package, config, *flags), CPU)
 
 
 def main() -> None:

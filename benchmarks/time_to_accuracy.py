@@ -5,22 +5,19 @@ checkpoint is tested after all the timing. It takes about an hour on two cores.
 """
 
 import json
-import os
-import subprocess
-import sys
 import time
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from bccd_epoch import CONFIG, CPU, write_stock_twin
+from bccd_epoch import CONFIG, CPU, call, write_stock_twin
 from matplotlib.figure import Figure
 from mmengine.config import Config
 
 from mmdino.benchmark.timing import describe_hardware
 
-RUNS = ("mmdino, seed 0", "stock", "mmdino, seed 1")
+SEEDS = {"mmdino, seed 0": 0, "stock": None, "mmdino, seed 1": 1}  # stock has its config's
 
 
 class Curve(NamedTuple):
@@ -29,36 +26,22 @@ class Curve(NamedTuple):
     total: float
 
 
-def call(program: str, *arguments: object) -> None:
-    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
-
-
-def train(run: str, folder: Path) -> tuple[float, float]:
+def train(seed: int | None, folder: Path) -> tuple[float, float]:
     """When it started and ended."""
     data, config = Path(Config.fromfile(CONFIG).data_root), folder / "run.py"
     folder.mkdir(parents=True)
-    options = ["default_hooks.checkpoint.max_keep_ckpts=-1"]
-    if run == "stock":
+    keep_all = "default_hooks.checkpoint.max_keep_ckpts=-1"
+    flags = "--work-dir", folder / "work", "--cfg-options", keep_all
+    if seed is None:
         test = str(data.absolute() / "annotations" / "test.json")
         edits = {"test_dataloader.dataset.ann_file": test, "test_evaluator.ann_file": test}
         write_stock_twin(config, edits)
-    start, package = time.time(), "mmdet"
-    if run != "stock":
-        package = "mmdino"
+        start = time.time()
+        call("mim", "train", "mmdet", config, *flags)
+    else:
+        start = time.time()
         call("mmdino", "init", data, "--preset", "small", "--out", config)
-        options.append(f"randomness.seed={run.split()[-1]}")
-    call(
-        "mim",
-        "train",
-        package,
-        config,
-        "--work-dir",
-        folder / "work",
-        "--cfg-options",
-        *options,
-    )
+        call("mim", "train", "mmdino", config, *flags, f"randomness.seed={seed}")
     return start, time.time()
 
 
@@ -67,16 +50,7 @@ def score(folder: Path, start: float, end: float) -> Curve:
     curve = Curve([], [], (end - start) / 60)
     for path in sorted(folder.glob("work/epoch_*.pth"), key=lambda path: path.stat().st_mtime):
         work = folder / path.stem
-        call(
-            "mim",
-            "test",
-            "mmdino",
-            folder / "run.py",
-            "--checkpoint",
-            path,
-            "--work-dir",
-            work,
-        )
+        call("mim", "test", "mmdino", folder / "run.py", "--checkpoint", path, "--work-dir", work)
         (metrics,) = work.glob("*/*.json")
         curve.minutes.append((path.stat().st_mtime - start) / 60)
         curve.scores.append(100 * json.loads(metrics.read_bytes())["coco/bbox_mAP"])
@@ -97,7 +71,9 @@ def plot(curves: dict[str, Curve]) -> Figure:
     figure = Figure((8, 3.2), layout="constrained")
     panel = figure.subplots()
     for run, curve in curves.items():
-        label = "Stock mmdet's DINO" if run == "stock" else f"mmdino --preset small,{run[7:]}"
+        label = (
+            "Stock mmdet's DINO" if run == "stock" else f"mmdino --preset small, seed {SEEDS[run]}"
+        )
         colour = "grey" if run == "stock" else None
         panel.plot(curve.minutes, curve.scores, "o-", color=colour, markersize=4, label=label)
     panel.axhline(curves["stock"].scores[-1], color="grey", linestyle=":")
@@ -112,8 +88,8 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("work_dirs/time_to_accuracy"))
     out = parser.parse_args().out
-    folders = {run: out / str(number) for number, run in enumerate(RUNS)}
-    spans = {run: train(run, folder) for run, folder in folders.items()}
+    folders = {run: out / str(number) for number, run in enumerate(SEEDS)}
+    spans = {run: train(SEEDS[run], folder) for run, folder in folders.items()}
     curves = {run: score(folder, *spans[run]) for run, folder in folders.items()}
     (out / "curves.json").write_text(json.dumps(curves))
     plot(curves).savefig(out / "time-to-accuracy.png", dpi=100)

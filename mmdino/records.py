@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mmdino.boxes import from_corners
@@ -39,6 +41,11 @@ class Targets:
             tuple(map(len, labels)),
             tuple(sizes),
         )
+
+    @cached_property
+    def real(self) -> NDArray[np.bool_]:
+        """(B, M), on the host: False for the padding."""
+        return np.arange(self.labels.shape[1]) < np.array(self.counts)[:, None]
 
     @cached_property
     def scales(self) -> Tensor:

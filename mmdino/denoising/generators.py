@@ -88,7 +88,7 @@ class DenoisingGenerator(nn.Module):
     def forward(self, matching: Queries, targets: Targets) -> Queries:
         groups, kinds, most = shape = self.grouping.shape(max(targets.counts))
         images, device = len(targets.counts), targets.labels.device
-        real = np.arange(most) < np.array(targets.counts)[:, None]
+        real = targets.real[:, :most]
         filled = upload(np.tile(real, groups * kinds), torch.bool, device)
 
         labels, corners = targets.labels, targets.corners

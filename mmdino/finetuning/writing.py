@@ -51,9 +51,11 @@ def _names(classes: tuple[str, ...]) -> str:
 
 def write_config(out: Path, data: Survey, preset: Preset, start: Start | None) -> Sizes:
     """`out` is absolute. It is written last, so a config that exists is whole."""
-    folder, base = own_folder(out), zoo.load(preset.config)
-    base_text, load_from = f'__import__("mmdino").base_config("{preset.config}")', ""
-    if start is not None:
+    folder = own_folder(out)
+    if start is None:
+        base = zoo.load(preset.config)
+        base_text, load_from = f'__import__("mmdino").base_config("{preset.config}")', ""
+    else:
         base = for_trained(preset, start.converted.config.model)
         if start.address is None:
             write_model_folder(replace(start.converted, config=base), folder)

@@ -7,7 +7,6 @@ without a transpose.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from mmdet.models.task_modules.assigners import match_cost as stock
 from mmengine.structures import InstanceData
@@ -95,8 +94,7 @@ def _stable(cost: StableCost, predictions: Predictions, targets: Targets) -> Ten
     fits = _overlaps(predictions, targets, generalised=True).add_(1).clamp_(min=0)
     if not fits.numel():
         return fits
-    real = np.arange(fits.shape[2]) < np.array(targets.counts)[:, None]
-    fits *= upload(real[..., None], torch.bool, fits.device)
+    fits *= upload(targets.real[..., None], torch.bool, fits.device)
     fits /= fits.amax((2, 3), keepdim=True).clamp_(min=cost.eps)
     scores = _of_true_class(predictions.logits, targets).sigmoid_()
     return _focal_of_scores(cost, scores * fits.pow_(cost.beta))
