@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmdino.errors import closest
+from mmdino.errors import InputError, closest
 
 
 class Section:
@@ -11,7 +11,7 @@ class Section:
 
     def __init__(self, path: str, values: Mapping[str, Any] | None) -> None:
         if values is not None and not isinstance(values, Mapping):
-            raise TypeError(f"{path} must be a dict, not {values!r}.")
+            raise InputError(f"{path} must be a dict, not {values!r}.")
         self.path = path
         self._values = dict(values or {})
         self._known = {"_scope_"}  # mmengine adds it to what `mmdet::` bases define
@@ -48,15 +48,15 @@ class Section:
             raise self.error(key, f"a number {bounds}")
         return float(value)
 
-    def error(self, key: str, wanted: str) -> ValueError:
+    def error(self, key: str, wanted: str) -> InputError:
         found = f"is {self._values[key]!r}" if key in self._values else "is not set"
-        return ValueError(f"{self.path}.{key} {found}, but must be {wanted}.")
+        return InputError(f"{self.path}.{key} {found}, but must be {wanted}.")
 
     def close(self) -> None:
         for key in sorted(self._values.keys() - self._known):
             options = sorted(self._known - {"_scope_"})
             meant = closest(key, options)
             hint = f"Did you mean '{meant}'?" if meant else f"It takes {', '.join(options)}."
-            raise ValueError(f"{self.path} has no option '{key}'. {hint}")
+            raise InputError(f"{self.path} has no option '{key}'. {hint}")
         for child in self._children:
             child.close()

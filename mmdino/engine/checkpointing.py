@@ -1,6 +1,5 @@
 """Checkpoints that survive a kill at any moment."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +8,10 @@ from mmengine.runner import Runner
 
 from mmdino.config_text import literal
 from mmdino.errors import InputError
+from mmdino.files import write_atomically
 from mmdino.registry import HOOKS
 
 BACKEND = "mmdino_atomic"
-
-
-def write_atomically(content: bytes, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @fileio.register_backend(BACKEND, force=True)

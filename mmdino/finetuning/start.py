@@ -18,7 +18,7 @@ def find_start(weights: str) -> Start:
     is_ours = Path(weights).is_dir() and not Path(weights, "model.safetensors").exists()
     address: str | None
     if is_ours or weights in zoo.published():
-        config, state, classes, address = find_model(weights)
+        config, state, classes, address, _ = find_model(weights)
         zoo.make_ours(config.model)
         converted = Converted("mmdet's", config, state, classes)
         config.model.backbone.init_cfg = None

@@ -40,7 +40,7 @@ class Detector:
         one_label_per_box: bool = False,
         device: str | torch.device | None = None,
     ) -> None:
-        config, state, self.classes, self.weights = find_model(model)
+        config, state, self.classes, self.weights, _ = find_model(model)
         zoo.make_ours(config.model)
         settings = dict(config.model.get("test_cfg") or {})
         settings["score_thr"] = (

@@ -1,6 +1,6 @@
 """A folder or a published name -> a config, weights and class names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ class Trained(NamedTuple):
     state: dict[str, Any]
     classes: Sequence[str]
     weights: str  # where they came from
+    dataset_meta: Mapping[str, Any]  # what the training set said of itself; may be empty
 
 
 def find_model(name: str | Path) -> Trained:
@@ -30,7 +31,8 @@ def find_model(name: str | Path) -> Trained:
     if name in CONVERTED:
         converted = convert(CONVERTED[str(name)])
         assert converted.classes is not None
-        return Trained(converted.config, converted.state, converted.classes, CONVERTED[str(name)])
+        address = CONVERTED[str(name)]
+        return Trained(converted.config, converted.state, converted.classes, address, {})
     published = zoo.published()
     if name in published:
         return _read(*published[str(name)], CocoDataset.METAINFO["classes"])
@@ -42,10 +44,11 @@ def find_model(name: str | Path) -> Trained:
 
 def _read(config: Path, weights: str, classes: Sequence[str] | None = None) -> Trained:
     checkpoint = read_checkpoint(fetch(weights))
-    classes = classes or checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+    dataset_meta = checkpoint.get("meta", {}).get("dataset_meta", {})
+    classes = classes or dataset_meta.get("classes")
     if "state_dict" not in checkpoint or not classes:
         raise ValueError(f"{weights} lacks weights or class names: `mmdino convert` it first.")
-    return Trained(Config.fromfile(config), checkpoint["state_dict"], classes, weights)
+    return Trained(Config.fromfile(config), checkpoint["state_dict"], classes, weights, dataset_meta)
 
 
 def _config_in(folder: Path) -> Path:
