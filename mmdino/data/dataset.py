@@ -9,7 +9,7 @@ from typing import Any
 from mmdet.datasets import CocoDataset as StockCocoDataset
 from mmengine.logging import print_log
 
-from mmdino.data.annotations import Annotations, Picture, as_name
+from mmdino.data.annotations import Annotations, Id, Picture, as_name
 from mmdino.data.image_checks import upright_size
 from mmdino.data.reader import collector_paused, read_annotations
 from mmdino.errors import InputError, counted, some
@@ -34,11 +34,19 @@ class CocoDataset(StockCocoDataset):
         if not lazy_init:
             self.full_init()
 
-    def use_classes(self, classes: Sequence[str]) -> None:
+    def use_classes(self, classes: Sequence[str], stored_ids: Sequence[Id | None] = ()) -> None:
+        """Take a run's classes, and put the file's id for each in `metainfo["category_ids"]`.
+
+        `stored_ids` are a checkpoint's ids for them, which stand in if the file has no categories.
+        """
         names = tuple(map(as_name, classes))
-        if names != self._metainfo["classes"]:
+        if names != self._metainfo.get("classes"):
             self._metainfo["classes"], self._fully_initialized = names, False
-            self.full_init()
+        self.full_init()
+        # Not sooner: ConcatDataset, as it is built, refuses parts whose metainfo differs.
+        has_ids = any(key is not None for key in self.cat_ids)
+        ids = self.cat_ids if has_ids or not stored_ids else stored_ids
+        self._metainfo["category_ids"] = tuple(ids)
 
     @collector_paused()
     def full_init(self) -> None:

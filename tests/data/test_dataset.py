@@ -2,10 +2,12 @@ import os
 
 import pytest
 from mmdet.datasets import CocoDataset as StockCocoDataset
+from mmdet.datasets import ConcatDataset
+from mmengine.dataset import ConcatDataset as StrictConcatDataset
 
 from mmdino.data import CocoDataset, reader
 from mmdino.errors import InputError
-from tests.exports import NAMES, SAME_AS_CLEAN, each, together, with_dummy
+from tests.exports import NAMES, SAME_AS_CLEAN, Export, each, together, with_dummy
 from tests.support import shared
 
 
@@ -131,3 +133,30 @@ def test_the_size_limit(export, monkeypatch):
     monkeypatch.setattr(reader, "MOST_BYTES", 100)
     with pytest.raises(InputError, match="larger than the limit"):
         load(export)
+
+
+def renumbered(step):
+    return together(
+        each("categories", id=lambda key: key * step),
+        each("annotations", category_id=lambda key: key * step),
+    )
+
+
+def test_category_ids_follow_the_classes(export):
+    dataset = load(export.edit(renumbered(10)), test_mode=True)
+    dataset.use_classes(NAMES)
+    assert dataset.metainfo["category_ids"] == (10, 20, 30)
+    dataset.use_classes(("WBC", "dust", "RBC"), stored_ids=(1, 2, 3))
+    assert dataset.metainfo["category_ids"] == (20, None, 10)
+
+
+def test_a_checkpoint_stores_the_training_files_category_ids(run):
+    run.export.edit(renumbered(10))
+    run.train()
+    assert run.checkpoint()["meta"]["dataset_meta"]["category_ids"] == (10, 20, 30)
+
+
+def test_parts_with_other_category_ids_or_none_concatenate(export, tmp_path):
+    other = Export(tmp_path / "other").edit(renumbered(10))
+    assert len(StrictConcatDataset([load(export), load(other)])) == 8
+    assert len(ConcatDataset([load(export, NAMES, StockCocoDataset), load(other)])) == 8
