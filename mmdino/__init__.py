@@ -13,9 +13,10 @@ A box is (cx, cy, w, h) over its image's unpadded size; "corners" are (x1, y1, x
 
 from typing import Any
 
-from mmdino.compat import mmcv_ext
+from mmdino.compat import find_loader, mmcv_ext
 from mmdino.health import explain_failed_import
 
+find_loader.install()
 mmcv_ext.install()
 
 try:  # these import mmdet, which needs the stand-in first
