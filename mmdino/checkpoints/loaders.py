@@ -6,14 +6,22 @@ mmengine logs a loader under its name less `load_from_`.
 from importlib.util import find_spec
 from typing import Any
 
-from mmengine.runner import CheckpointLoader
+from mmengine.runner import CheckpointLoader, checkpoint
 
+from mmdino.checkpoints.downloads import download
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
 
 
 def load_from_mmdino(address: str, map_location: Any = None) -> Any:
     return read_checkpoint(fetch(address), map_location)
+
+
+def load_from_http(
+    filename: str, map_location: Any = None, model_dir: str | None = None, progress: bool = True
+) -> Any:
+    """Has the arguments of mmengine's function of this name, which other programs call too."""
+    return read_checkpoint(download(filename, model_dir, progress), map_location)
 
 
 def load_from_hub_mirror(address: str, map_location: Any = None) -> Any:
@@ -25,6 +33,8 @@ def load_from_hub_mirror(address: str, map_location: Any = None) -> Any:
 def install() -> None:
     prefixes = ("", "http://", "https://", "hf://")
     CheckpointLoader.register_scheme(prefixes, load_from_mmdino, force=True)
+    # torchvision://, open-mmlab:// and mmcls:// look up a URL, and then call this function by name.
+    checkpoint.load_from_http = load_from_http
     if find_spec("torchvision") is None:
         resnets = "torchvision://resnet(18|34|50|101|152)$"
         CheckpointLoader.register_scheme(resnets, load_from_hub_mirror, force=True)

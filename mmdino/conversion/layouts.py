@@ -8,7 +8,7 @@ from typing import Any
 
 from mmdino import zoo
 from mmdino.checkpoints.contents import tensors_in
-from mmdino.checkpoints.safe_read import SAFE_LOADING, read_checkpoint
+from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
 from mmdino.conversion.authors import from_authors, from_transformers
 from mmdino.conversion.classes import name_classes
@@ -23,8 +23,6 @@ def convert(
     if Path(source).is_dir():
         source = str(Path(source, "model.safetensors"))
     path = fetch(source)
-    if not SAFE_LOADING and path.suffix != ".safetensors":
-        raise ValueError(f"Converting {source} needs torch 2.6 or later, which can read it safely.")
     checkpoint = read_checkpoint(path)
     try:
         converted = _read_layout(source, checkpoint, dc5, config)

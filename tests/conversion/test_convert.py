@@ -26,8 +26,6 @@ from tests.support import (
     small_dino,
 )
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs torch 2.6")
-
 
 @functools.cache
 def _slim(name):

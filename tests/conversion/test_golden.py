@@ -11,7 +11,6 @@ from mmdino.cli.main import main
 from mmdino.conversion import authors, renaming
 from tests.conversion.golden import Golden
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs torch 2.6")
 TERMS = {"ce": "cls", "bbox": "bbox", "giou": "iou"}
 # The authors add 1e-6 to areas in image units. That moves their GIoU terms by up to this share.
 GIOU_EPSILON_EFFECT = 2e-5
