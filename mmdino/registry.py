@@ -3,9 +3,11 @@
 from mmdet import registry as stock
 from mmengine.registry import Registry
 
+from mmdino.compat.scopes import StrictRegistry
+
 
 def _child(parent: Registry, *locations: str) -> Registry:
-    return Registry(parent.name, parent=parent, scope="mmdino", locations=list(locations))
+    return StrictRegistry(parent, "mmdino", list(locations))
 
 
 MODELS = _child(stock.MODELS, "mmdino.detectors", "mmdino.backbones")
