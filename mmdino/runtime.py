@@ -19,6 +19,7 @@ def torch_is_at_least(version: str) -> bool:
 
 
 is_compiling = torch.compiler.is_compiling if torch_is_at_least("2.3") else lambda: False
+is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # from torch 2.7
 _AUTOCAST_BY_NAME = torch_is_at_least("2.4")
 
 

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from mmdino.ops.first_order import first_order_only
 
 IGNORED = -1e4  # so low a logit costs nothing as background, and has no slope
+NO_SECOND_DERIVATIVE = "The batched focal loss has no second derivative."
 
 
 def _as_background(logits: Tensor, gamma: float, weight: float) -> tuple[Tensor, Tensor]:
@@ -41,10 +43,13 @@ class FocalLoss(torch.autograd.Function):
         background, slopes = _as_background(
             others.scatter_(1, hits, IGNORED), gamma, background_weight
         )
-        ctx.save_for_backward(slopes.scatter_(1, hits, object_slopes.neg_()).view(logits.shape))
-        return objects + background
+        slopes = slopes.scatter_(1, hits, object_slopes.neg_()).view(logits.shape)
+        totals = objects + background
+        ctx.save_for_backward(slopes, totals)
+        return totals
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * grad.view(-1, 1, 1, 1), None, None, None, None, None
+        slopes, totals = ctx.saved_tensors
+        gradient = first_order_only(slopes * grad.view(-1, 1, 1, 1), [totals], NO_SECOND_DERIVATIVE)
+        return gradient, None, None, None, None, None

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from mmdino.ops import reference
+from mmdino.ops import native, reference
 from mmdino.ops.dispatch import attend
-from mmdino.ops.layout import Layout, Shapes, WholeLayout, build_layout
+from mmdino.ops.layout import Layout, WholeLayout, build_layout, read_shapes
 from mmdino.ops.selection import select_kernel
+from mmdino.runtime import is_compiling
 
-KERNELS = ("numba", "triton", "mmcv", "reference")
+KERNELS = (*native.KERNELS, "mmcv", "reference")
 MAX_HEAD_WIDTH = 1000  # of the Numba kernel, whose tuples end there; the reference has no limit
 
 
@@ -34,21 +36,30 @@ def multi_scale_deformable_attention(
     Returns:
         (B, Q, H * D), of the type of `value`.
     """
-    shapes = _read_shapes(spatial_shapes)
-    _check(value, shapes, sampling_locations, attention_weights)
+    if value.dim() != 4:
+        raise ValueError(f"value must be (images, tokens, heads, width), not {tuple(value.shape)}.")
     if kernel not in (None, *KERNELS):
         raise ValueError(f"kernel must be one of {KERNELS}, not {kernel!r}.")
-    images, _, heads, width = value.shape
+    images, tokens, heads, width = value.shape
+    if kernel is None:
+        kernel = (
+            select_kernel(value.device, value.dtype) if width <= MAX_HEAD_WIDTH else "reference"
+        )
+    # A compiler cannot read a tensor of shapes, so an operator does when the graph runs.
+    reads_later = is_compiling() and kernel in native.KERNELS
+    shapes = () if reads_later else read_shapes(spatial_shapes, tokens)
+    _check(value, len(spatial_shapes), sampling_locations, attention_weights)
     queries = sampling_locations.shape[1]
     if value.numel() == 0 or attention_weights.numel() == 0:
         inputs = value, sampling_locations, attention_weights
         nothing = sum(tensor[:0].sum() for tensor in inputs)  # keeps the inputs in the graph
         return (value.new_zeros(images, queries, heads * width) + nothing).to(value.dtype)
-    if kernel is None:
-        kernel = (
-            select_kernel(value.device, value.dtype) if width <= MAX_HEAD_WIDTH else "reference"
-        )
-    layout = build_layout((shapes,) * images, (queries,) * images, value.device, kernel)
+    if reads_later:
+        sizes = torch.as_tensor(spatial_shapes), images, tokens, queries
+        levels, owners = torch.ops.mmdino.locate.default(*sizes, value.device)
+        layout = Layout((), (), levels, owners, kernel)
+    else:
+        layout = build_layout((shapes,) * images, (queries,) * images, value.device, kernel)
     locations, weights = sampling_locations.flatten(0, 1), attention_weights.flatten(0, 1)
     return attend(value.flatten(0, 1), layout, locations, weights, None).unflatten(0, (images, -1))
 
@@ -85,27 +96,12 @@ def packed_deformable_attention(
     return attend(value, layout, offsets, logits, anchors)
 
 
-def _read_shapes(spatial_shapes: Tensor | Sequence[Sequence[int]]) -> Shapes:
-    rows = spatial_shapes.tolist() if isinstance(spatial_shapes, Tensor) else spatial_shapes
-    try:
-        if all(h == int(h) > 0 and w == int(w) > 0 for h, w in rows):
-            return tuple((int(h), int(w)) for h, w in rows)
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(f"spatial_shapes must be pairs of positive integers, not {rows}.")
-
-
-def _check(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> None:
-    if value.dim() != 4:
-        raise ValueError(f"value must be (images, tokens, heads, width), not {tuple(value.shape)}.")
-    images, tokens, heads, _ = value.shape
-    cells = sum(h * w for h, w in shapes)
-    if tokens != cells:
-        raise ValueError(f"value has {tokens} tokens, but spatial_shapes {shapes} hold {cells}.")
+def _check(value: Tensor, levels: int, locations: Tensor, weights: Tensor) -> None:
+    images, _, heads, _ = value.shape
     found = tuple(locations.shape)
-    if len(found) != 6 or (found[0], *found[2:4], found[5]) != (images, heads, len(shapes), 2):
+    if len(found) != 6 or (found[0], *found[2:4], found[5]) != (images, heads, levels, 2):
         raise ValueError(
-            f"sampling_locations must be ({images}, queries, {heads}, {len(shapes)}, points, 2), "
+            f"sampling_locations must be ({images}, queries, {heads}, {levels}, points, 2), "
             f"not {found}."
         )
     if weights.shape != found[:-1]:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mmdino.ops import reference
 from mmdino.ops.layout import Layout
-from mmdino.ops.native import Attend
+from mmdino.ops.native import KERNELS, Attend
 from mmdino.runtime import widen
 
 
@@ -13,7 +13,7 @@ def attend(
     value: Tensor, layout: Layout, positions: Tensor, weights: Tensor, anchors: Tensor | None
 ) -> Tensor:
     """With no anchors, positions are locations and weights are final. Shapes are trusted."""
-    native = layout.kernel in ("numba", "triton")
+    native = layout.kernel in KERNELS
     if anchors is not None and (not native or (anchors.requires_grad and torch.is_grad_enabled())):
         positions, weights = reference.resolve(layout, positions, weights, anchors)
         anchors = None

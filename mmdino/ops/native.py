@@ -7,8 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from mmdino.ops.first_order import first_order_only
+from mmdino.ops.layout import build_layout, read_shapes
+
+KERNELS = ("numba", "triton")
+NO_SECOND_DERIVATIVE = (
+    "Deformable attention's {} kernel has no second derivative, which a gradient penalty needs. "
+    "Only kernel='reference' can have one."
+)
 _INPUTS = (
     "Tensor value, Tensor levels, Tensor owners, Tensor positions, Tensor weights, Tensor? anchors"
 )
@@ -18,6 +25,10 @@ _library.define(f"attend(str kernel, {_INPUTS}) -> Tensor")
 _library.define(
     f"attend_backward(str kernel, Tensor grad, Tensor output, {_INPUTS})"
     " -> (Tensor, Tensor, Tensor)"
+)
+_library.define(
+    "locate(Tensor shapes, SymInt images, SymInt tokens, SymInt queries, Device device)"
+    " -> (Tensor, Tensor)"
 )
 
 
@@ -35,9 +46,26 @@ def _backward_shapes(kernel: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(torch.empty_like(tensor) for tensor in (value, positions, weights))
 
 
+def _locate(
+    shapes: Tensor, images: int, tokens: int, queries: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """A layout's levels and owners. As an operator, it reads `shapes` when a graph runs."""
+    layout = build_layout((read_shapes(shapes, tokens),) * images, (queries,) * images, device, "")
+    return layout.levels.clone(), layout.owners.clone()  # a graph may reuse their memory
+
+
+def _locate_shapes(
+    shapes: Tensor, images: int, tokens: int, queries: int, device: torch.device
+) -> tuple[Tensor, ...]:
+    sizes = (images, shapes.shape[0], 3), (images * queries,)
+    return tuple(torch.empty(size, dtype=torch.int32, device=device) for size in sizes)
+
+
 for _device in ("CPU", "CUDA"):
+    _library.impl("locate", _locate, _device)
     _library.impl("attend", lambda kernel, *args: _module(kernel).forward(*args), _device)
     _library.impl("attend_backward", lambda kernel, *args: _module(kernel).backward(*args), _device)
+_library.impl("locate", _locate_shapes, "Meta")
 _library.impl("attend", _forward_shape, "Meta")
 _library.impl("attend_backward", _backward_shapes, "Meta")
 
@@ -63,9 +91,9 @@ class Attend(torch.autograd.Function):
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        value, positions, weights = torch.ops.mmdino.attend_backward.default(
-            ctx.kernel, grad.contiguous(), *ctx.saved_tensors
-        )
+        saved, message = ctx.saved_tensors, NO_SECOND_DERIVATIVE.format(ctx.kernel)
+        with torch.no_grad():
+            grads = torch.ops.mmdino.attend_backward.default(ctx.kernel, grad.contiguous(), *saved)
+        value, positions, weights = (first_order_only(x, (grad, saved[0]), message) for x in grads)
         return None, value, None, None, positions, weights, None

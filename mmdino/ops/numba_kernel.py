@@ -5,6 +5,8 @@ Each number is summed by one thread in one order, so results do not depend on th
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -20,9 +22,16 @@ Array = Any  # Numba infers the types
 # Less work than this, in sampled points, is done before a second thread would wake.
 POINTS_A_TASK = 1 << 15
 
-# No "fast" flag: it would let LLVM assume that locations are finite and drop the bounds test.
-kernel = njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
 inline = njit(inline="always")
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    # No "fast" flag: it would let LLVM assume that locations are finite and drop the bounds test.
+    compile_it = partial(njit, function, nogil=True, fastmath={"contract"}, error_model="numpy")
+    try:
+        return compile_it(cache=True)
+    except RuntimeError:  # Numba found no folder that it may write its cache to
+        return compile_it()
 
 
 @inline

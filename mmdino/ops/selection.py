@@ -8,9 +8,11 @@ import torch
 from mmengine.logging import print_log
 from mmengine.utils.dl_utils import mmcv_full_available
 
+from mmdino.compat.fake_tensors import are_tensors_fake
+from mmdino.errors import InputError
 from mmdino.ops.dispatch import attend
 from mmdino.ops.layout import build_layout
-from mmdino.runtime import torch_is_at_least
+from mmdino.runtime import is_compiling, is_exporting, torch_is_at_least
 
 # The kernels that can serve each device, the fastest first.
 CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}
@@ -43,7 +45,7 @@ def _candidates(device: torch.device) -> list[str]:
     kernels = CANDIDATES.get(device.type, ())
     first = os.environ.get(PREFERENCE) if device.type == "cuda" else None
     if first and first not in kernels:
-        raise ValueError(f"{PREFERENCE} is {first!r}, but must be one of {kernels}.")
+        raise InputError(f"{PREFERENCE} is {first!r}, but must be one of {kernels}.")
     return sorted(kernels, key=lambda kernel: kernel != first)
 
 
@@ -74,8 +76,15 @@ def _select(device: torch.device, double: bool) -> str:
     return chosen
 
 
+# A compiler runs this while it traces, and not inside the graph.
+@torch.compiler.assume_constant_result
+def _select_once(device: torch.device, double: bool) -> str:
+    return _select(device, double)
+
+
 def select_kernel(device: torch.device, dtype: torch.dtype = torch.float32) -> str:
     """The name of the kernel for such values: numba, triton, mmcv or reference."""
-    if torch.jit.is_tracing():
+    # An export must run without this package, and fake tensors cannot prove a kernel.
+    if torch.jit.is_tracing() or is_exporting() or (not is_compiling() and are_tensors_fake()):
         return "reference"
-    return _select(device, dtype == torch.float64 and device.type == "cuda")
+    return _select_once(device, dtype == torch.float64 and device.type == "cuda")
