@@ -29,5 +29,5 @@ def take_over_checkpointing(backbone: nn.Module) -> None:
         if asks(module) and sum(map(asks, module.modules())) == 1
     ]
     for block in blocks:
-        if block is not backbone:
+        if block is not backbone and "forward" not in vars(block):
             block.with_cp, block.forward = False, partial(_recomputed, block)

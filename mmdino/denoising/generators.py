@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from mmdino.boxes import logit
 from mmdino.denoising.groups import Grouping, attention_mask
 from mmdino.denoising.noise import move_and_resize, move_corners
+from mmdino.layers.embedding import table_of
 from mmdino.records import DenoisingPlan, Divisor, Pairs, Queries, Targets
 from mmdino.registry import MODELS
 from mmdino.runtime import upload
@@ -174,7 +175,7 @@ class DnQueryGenerator(DenoisingGenerator):
 
     def unknown(self) -> Tensor:
         """(1, E): the content of a query whose class is not given."""
-        return F.pad(self.label_embedding.weight[-1:], (0, 1))
+        return F.pad(table_of(self.label_embedding)[-1:], (0, 1))
 
     def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
         return move_and_resize(corners, amounts)

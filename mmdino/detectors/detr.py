@@ -8,6 +8,7 @@ from mmdino.detectors import stock_config
 from mmdino.detectors.dense import DenseDetector
 from mmdino.heads import DETRHead
 from mmdino.layers.dense_decoder import DenseDecoder
+from mmdino.layers.embedding import table_of
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Outputs, Targets
 from mmdino.registry import MODELS
@@ -30,5 +31,5 @@ class DETR(DenseDetector):
         model.close()
 
     def transform(self, pyramid: Pyramid, targets: Targets | None, all_layers: bool) -> Outputs:
-        decoded = self.decoder(self.query_embedding.weight, self.encode(pyramid), all_layers)
+        decoded = self.decoder(table_of(self.query_embedding), self.encode(pyramid), all_layers)
         return Outputs(self.bbox_head(decoded))

@@ -3,11 +3,14 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from mmdino.denoising import CdnQueryGenerator
 from mmdino.detectors.deformable import DeformableDetector
-from mmdino.layers.proposals import select_proposals
+from mmdino.layers.embedding import table_of
+from mmdino.layers.feed_forward import is_rowwise
+from mmdino.layers.proposals import Candidates, best_cells
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Predictions, Queries
 from mmdino.registry import MODELS
@@ -51,18 +54,37 @@ class DINO(DeformableDetector):
     def _project(self, tokens: Tensor) -> Tensor:
         return self.memory_trans_norm(self.memory_trans_fc(tokens))
 
+    def _propose(self, memory: Pyramid, scored: bool) -> tuple[Tensor, Tensor | None, Tensor]:
+        """The best cells' (B, Q, E) features, their class logits if `scored`, and box logits."""
+        cells, head = Candidates.of(memory), self.bbox_head
+        classify, regress = (partial(f, PROPOSAL_BRANCH) for f in (head.classify, head.regress))
+        projection = self.memory_trans_fc, self.memory_trans_norm
+        if is_rowwise(*projection) and head.is_rowwise(PROPOSAL_BRANCH):
+            # Only the chosen rows are trained, so they go through again and the rest keep no graph.
+            with torch.no_grad():
+                scores = classify(self._project(cells.tokens)).amax(1)
+            rows = cells.rows.gather(1, best_cells(scores[cells.rows], self.num_queries))
+            features = self._project(cells.tokens_at(rows))
+            boxes = cells.box_logits[rows] + regress(features)
+            return features, classify(features) if scored else None, boxes
+
+        features = self._project(cells.tokens_at(cells.rows))
+        logits, boxes = classify(features), cells.box_logits[cells.rows] + regress(features)
+        best = best_cells(logits.amax(2), self.num_queries)[..., None]
+        features, logits, boxes = (x.take_along_dim(best, 1) for x in (features, logits, boxes))
+        return features, logits if scored else None, boxes
+
     def make_queries(self, memory: Pyramid, scored: bool) -> tuple[Queries, Predictions | None]:
         batch = memory.images, -1, -1
         if self.query_selection == "static":
-            anchors = self.anchor_embedding.weight.sigmoid()
-            return Queries(self.query_embedding.weight.expand(batch), anchors.expand(batch)), None
+            content, anchors = table_of(self.query_embedding), table_of(self.anchor_embedding)
+            return Queries(content.expand(batch), anchors.sigmoid().expand(batch)), None
 
-        classify = partial(self.bbox_head.classify, PROPOSAL_BRANCH)
-        features, box_logits = select_proposals(memory, self.num_queries, self._project, classify)
-        boxes = (box_logits + self.bbox_head.regress(PROPOSAL_BRANCH, features)).sigmoid()
+        features, logits, box_logits = self._propose(memory, scored)
+        boxes = box_logits.sigmoid()
         if self.query_selection == "selected":
             content = features.detach()
         else:
-            content = self.query_embedding.weight[: boxes.shape[1]].expand(batch)
-        proposals = Predictions(classify(features)[None], boxes[None]) if scored else None
+            content = table_of(self.query_embedding)[: boxes.shape[1]].expand(batch)
+        proposals = None if logits is None else Predictions(logits[None], boxes[None])
         return Queries(content, boxes.detach()), proposals

@@ -7,6 +7,7 @@ from torch import nn
 
 from mmdino.denoising import DnQueryGenerator
 from mmdino.detectors.deformable import DeformableDetector
+from mmdino.layers.embedding import table_of
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Predictions, Queries
 from mmdino.registry import MODELS
@@ -39,6 +40,6 @@ class DNDeformableDETR(DeformableDetector):
 
     def make_queries(self, memory: Pyramid, scored: bool) -> tuple[Queries, Predictions | None]:
         batch = memory.images, -1, -1
-        content = F.pad(self.query_embedding.weight, (0, 1))
-        anchors = self.anchor_embedding.weight.sigmoid()
+        content = F.pad(table_of(self.query_embedding), (0, 1))
+        anchors = table_of(self.anchor_embedding).sigmoid()
         return Queries(content.expand(batch), anchors.expand(batch)), None

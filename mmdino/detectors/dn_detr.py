@@ -10,6 +10,7 @@ from mmdino.detectors.dense import DenseDetector
 from mmdino.heads import DABDETRHead
 from mmdino.layers.anchor_decoder import Refinement
 from mmdino.layers.conditional_decoder import ConditionalDecoder
+from mmdino.layers.embedding import table_of
 from mmdino.layers.pyramid import Pyramid
 from mmdino.records import Outputs, Queries, Targets
 from mmdino.registry import MODELS
@@ -46,12 +47,12 @@ class DNDETR(DenseDetector):
 
     def make_queries(self, images: int) -> Queries:
         """Each pattern in turn, on every anchor."""
-        anchors = self.query_embedding.weight.sigmoid()
+        anchors = table_of(self.query_embedding).sigmoid()
         content = anchors.new_zeros(1, self.embed_dims)
         if self.dn_query_generator is not None:
             content = self.dn_query_generator.unknown()
         if self.patterns is not None:
-            content = content + self.patterns.weight
+            content = content + table_of(self.patterns)
         return Queries(
             content.repeat_interleave(len(anchors), 0).expand(images, -1, -1),
             anchors.repeat(len(content), 1).expand(images, -1, -1),

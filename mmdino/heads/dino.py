@@ -8,13 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from mmdino.boxes import move
+from mmdino.errors import InputError
 from mmdino.heads.base import PRIOR_LOGIT, SetHead
 from mmdino.heads.detections import DetectionSettings
+from mmdino.layers.feed_forward import each_layer
 from mmdino.matching import HungarianAssigner
+from mmdino.plain import Plain
 from mmdino.records import Decoded, Predictions
 from mmdino.registry import MODELS
 from mmdino.runtime import full_precision, widen
 from mmdino.section import Section
+
+_is_plain = Plain(nn.Sequential, nn.Linear, nn.ReLU)
 
 
 @MODELS.register_module()
@@ -62,6 +67,10 @@ class DINOHead(SetHead):
         with full_precision(hidden.device):
             return self.reg_branches[branch](widen(hidden))
 
+    def is_rowwise(self, branch: int) -> bool:
+        """Whether this branch gives the same for a row, whichever others it is given."""
+        return _is_plain(self.cls_branches[branch], self.reg_branches[branch])
+
     def predict_layers(self, decoded: Decoded) -> Predictions:
         hidden, anchors = decoded
         assert anchors is not None
@@ -79,7 +88,7 @@ class DINOHead(SetHead):
                 if layer.isdigit() and 0 < int(layer) < self.decoder_layers:
                     first = state_dict.get(f"{prefix}{kind}_branches.0.{name}", value)
                     if not torch.equal(first, value):
-                        raise ValueError(
+                        raise InputError(
                             f"The checkpoint has a head for each layer ({key} differs from the "
                             "first), but model.bbox_head.share_pred_layer is True."
                         )
@@ -87,15 +96,29 @@ class DINOHead(SetHead):
 
 
 def _each(hidden: Tensor, branches: Sequence[Any]) -> Tensor:
-    """Apply branch k to hidden[k], as one batched product for each depth."""
-    first = branches[0]
-    if all(branch is first for branch in branches):
-        return first(hidden)
+    """Apply branch k to hidden[k], if possible as one batched product for each depth."""
+    if all(branch is branches[0] for branch in branches):
+        return each_layer(branches[0], hidden)
+    chains = [list(branch) if type(branch) is nn.Sequential else [branch] for branch in branches]
+    if not (_is_plain(*branches) and _are_alike(chains)):
+        return torch.stack([branch(x) for branch, x in zip(branches, hidden, strict=True)])
     x = hidden.flatten(1, 2)
-    for layers in zip(*branches, strict=True) if isinstance(first, nn.Sequential) else [branches]:
+    for layers in zip(*chains, strict=True):
         if isinstance(layers[0], nn.Linear):
             weights = torch.stack([layer.weight for layer in layers])
             x = torch.baddbmm(torch.stack([layer.bias for layer in layers])[:, None], x, weights.mT)
         else:
-            x = layers[0](x)
+            x = x.relu()
     return x.unflatten(1, hidden.shape[1:3])
+
+
+def _are_alike(chains: Sequence[Sequence[Any]]) -> bool:
+    """Whether all are the same run of ReLUs and of linear layers that have a bias."""
+
+    def form(layer: Any) -> Any:
+        if type(layer) is nn.Linear and layer.bias is not None:
+            return layer.weight.shape
+        return "ReLU" if type(layer) is nn.ReLU else None
+
+    first, *others = ([form(layer) for layer in chain] for chain in chains)
+    return None not in first and all(other == first for other in others)

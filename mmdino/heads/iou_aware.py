@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmdino.errors import InputError
 from mmdino.heads.focal import FocalLoss
 from mmdino.heads.supervision import Supervision
 from mmdino.registry import MODELS
@@ -25,8 +26,12 @@ class IoUAwareLoss(nn.Module):
         options.choice("use_sigmoid", True)
         self.gamma = options.number("gamma", 2.0)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        raise TypeError(f"{type(self).__name__} needs boxes, which only mmdino's heads give it.")
+    def forward(self, given: Supervision, *args: Any, **kwargs: Any) -> Tensor:
+        """The (K,) sums of each layer. The other arguments are those of a stock head's call."""
+        if not isinstance(given, Supervision):
+            name = type(self).__name__
+            raise InputError(f"{name} needs boxes, which only mmdino's heads give it.")
+        return self.total(given)
 
     def pair_weights(self, given: Supervision) -> Tensor | None:
         """(K, T): how much each pair counts in the box losses. None if all count fully."""

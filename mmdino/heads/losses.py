@@ -1,7 +1,7 @@
 """mmdet's losses for all layers at once: each function returns (K,) values.
 
 For the common kinds the stock module only holds the settings, which spares its compiled ops and
-its waits on the device. Any other kind, subclasses too, is called as mmdet's heads call it.
+its waits on the device. Any other, or one that is not plain, is called as mmdet's heads call it.
 """
 
 from typing import Any
@@ -15,6 +15,7 @@ from mmdino.boxes import overlap, to_corners
 from mmdino.heads.focal import FocalLoss
 from mmdino.heads.iou_aware import IoUAwareLoss
 from mmdino.heads.supervision import Supervision
+from mmdino.plain import Plain
 from mmdino.runtime import upload
 
 Divisor = float | Tensor
@@ -28,10 +29,11 @@ ROWWISE = (
     stock.EIoULoss,
     stock.SIoULoss,
 )
+_is_plain = Plain(stock.FocalLoss, stock.CrossEntropyLoss, stock.GIoULoss, *ROWWISE)
 
 
 def _is(loss: Any, *kinds: type) -> bool:
-    return type(loss) in kinds and loss.reduction == "mean"
+    return type(loss) in kinds and loss.reduction == "mean" and _is_plain(loss)
 
 
 def _focal(loss: Any, given: Supervision) -> Tensor:
@@ -59,7 +61,7 @@ def _cross_entropy(loss: Any, given: Supervision, classes: int) -> Tensor:
 
 def class_loss(loss: Any, given: Supervision, classes: int, divisor: Divisor) -> Tensor:
     if isinstance(loss, IoUAwareLoss):
-        return loss.total(given) / divisor
+        return loss(given) / divisor
     if _is(loss, stock.FocalLoss) and not loss.activated:
         return _focal(loss, given) * (loss.loss_weight / divisor)
     if _is(loss, stock.CrossEntropyLoss) and not loss.use_mask and loss.ignore_index is None:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from mmdino.layers.anchor_decoder import Refinement, Regress
 from mmdino.layers.conditional_attention import ConditionalCrossAttention, ConditionalSelfAttention
 from mmdino.layers.dense_attention import Memory, as_bias
-from mmdino.layers.feed_forward import MLP
+from mmdino.layers.embedding import table_of
+from mmdino.layers.feed_forward import MLP, each_layer
 from mmdino.layers.options import ConditionalOptions, DecoderOptions, DenseOptions
 from mmdino.layers.position import AnchorCode
 from mmdino.layers.stack import Layer, Stack
@@ -81,7 +82,7 @@ class ConditionalDecoder(Stack):
         """The code of the anchor's centre, sharpened along each axis on which it is small."""
         places = code[..., : content.shape[2]]
         if isinstance(self.query_scale, nn.Embedding):
-            places = places * self.query_scale.weight[index]
+            places = places * table_of(self.query_scale)[index]
         elif index > 0:
             places = places * self.query_scale(content)
         if self.ref_anchor_head is None:
@@ -100,4 +101,4 @@ class ConditionalDecoder(Stack):
             return self.run_layer(index, content, self.ref_point_head(code), places, bias, memory)
 
         decoded = self.refinement.decode(queries, len(self.layers), step, regress, all_layers)
-        return decoded._replace(hidden=self.post_norm(decoded.hidden))
+        return decoded._replace(hidden=each_layer(self.post_norm, decoded.hidden))

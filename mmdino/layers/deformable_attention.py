@@ -38,8 +38,8 @@ class DeformableAttention(nn.Module):
 
     def aim(self, query: Tensor) -> tuple[Tensor, Tensor]:
         """The offsets of each query's points, and the logits of their weights."""
-        offsets = self.sampling_offsets(query).view(-1, *self.samples, 2)
-        return offsets, self.attention_weights(query).view(-1, *self.samples)
+        offsets = self.sampling_offsets(query).reshape(-1, *self.samples, 2)
+        return offsets, self.attention_weights(query).reshape(-1, *self.samples)
 
     def forward(self, query: Tensor, anchors: Tensor, tokens: Tensor, layout: Layout) -> Tensor:
         """(R, E) queries with (R, 2 or 4) anchors, and (N, E) tokens -> (R, E)."""

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from mmdino.layers.anchor_decoder import Refinement, Regress
 from mmdino.layers.deformable_attention import DeformableAttention
 from mmdino.layers.dense_attention import DenseAttention, as_bias
-from mmdino.layers.feed_forward import MLP
+from mmdino.layers.feed_forward import MLP, each_layer
 from mmdino.layers.options import DecoderOptions, DeformableOptions
 from mmdino.layers.position import AnchorCode
 from mmdino.layers.pyramid import Pyramid
@@ -72,4 +72,4 @@ class DeformableDecoder(Stack):
             return self.run_layer(index, content, positions, anchors, bias, tokens, layout)
 
         decoded = self.refinement.decode(queries, len(self.layers), step, regress, all_layers)
-        return decoded._replace(hidden=self.norm(decoded.hidden))
+        return decoded._replace(hidden=each_layer(self.norm, decoded.hidden))

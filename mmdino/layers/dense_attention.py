@@ -1,6 +1,6 @@
 """Attention of every query to every key, through PyTorch's fused kernel."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from mmdino.layers.linear import linear
 from mmdino.layers.options import DenseOptions
+from mmdino.plain import Plain
 from mmdino.runtime import torch_is_at_least
 
 _MAY_CHOOSE_CUDNN = torch_is_at_least("2.5")
+_is_plain = Plain(nn.MultiheadAttention)
 
 
 class Memory(NamedTuple):
@@ -65,9 +67,34 @@ class HeadMixer(nn.Module):
 class DenseAttention(HeadMixer):
     def __init__(self, options: DenseOptions) -> None:
         super().__init__(options)
-        self.attn = nn.MultiheadAttention(options.width, options.heads)  # for its parameters
+        self.attn = nn.MultiheadAttention(options.width, options.heads, options.weight_dropout)
+
+    def _is_as_built(self) -> bool:
+        """Whether `attn` only holds parameters. Its `out_proj` is called in any case."""
+        attn, options = self.attn, self.options
+        return (
+            _is_plain.itself(attn)
+            and (attn.num_heads, attn.dropout) == (options.heads, options.weight_dropout)
+            and attn.in_proj_weight is not None
+            and attn.in_proj_bias is not None
+            and attn.bias_k is None
+            and not attn.add_zero_attn
+        )
+
+    def _by_module(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        """`attn`, called with the arguments that mmcv gives it."""
+        masks: dict[str, Any] = {"attn_mask": None, "key_padding_mask": None}
+        if bias is not None:
+            bias = bias.to(query.dtype)
+            masks |= {"attn_mask": bias} if bias.dim() == 2 else {"key_padding_mask": bias[:, 0, 0]}
+        images = 0 if getattr(self.attn, "batch_first", False) else 1
+        query, key, value = (x.movedim(0, images) for x in (query, key, value))
+        mixed = self.attn(query=query, key=key, value=value, **masks)[0].movedim(images, 0)
+        return F.dropout(mixed, self.options.output_dropout, self.training)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        if not self._is_as_built():
+            return self._by_module(query, key, value, bias)
         weight, shift, width = self.attn.in_proj_weight, self.attn.in_proj_bias, self.options.width
         if query is key:
             (w_qk, w_v), (b_qk, b_v) = weight.split(2 * width), shift.split(2 * width)

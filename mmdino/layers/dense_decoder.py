@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdino.layers.dense_attention import DenseAttention, Memory
+from mmdino.layers.feed_forward import each_layer
 from mmdino.layers.options import DecoderOptions, DenseOptions
 from mmdino.layers.stack import Layer, Stack
 from mmdino.records import Decoded
@@ -42,4 +43,5 @@ class DenseDecoder(Stack):
         for index in range(len(self.layers)):
             content = self.run_layer(index, content, positions, keys, memory)
             hidden.append(content)
-        return Decoded(self.post_norm(torch.stack(hidden) if all_layers else content[None]), None)
+        stacked = torch.stack(hidden) if all_layers else content[None]
+        return Decoded(each_layer(self.post_norm, stacked), None)

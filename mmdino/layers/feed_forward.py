@@ -2,10 +2,19 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from mmdino.layers.linear import Linear
 from mmdino.layers.options import FeedForwardOptions
+from mmdino.plain import Plain
+
+# Modules that treat each row of their input alone, and alike.
+ROWWISE = (
+    *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Linear, Linear, nn.LayerNorm, nn.Dropout),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.GELU, nn.SiLU, nn.ELU),
+)
+_is_linear = Plain(Linear)
 
 
 class MLP(nn.Module):
@@ -18,7 +27,7 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            x = layer(x).relu_()
+            x = layer(x).relu_() if _is_linear(layer) else layer(x).relu()
         return last(x)
 
 
@@ -35,8 +44,18 @@ class FeedForward(nn.Module):
         self.layers = nn.Sequential(*hidden, Linear(widths[-1], width), *_dropout(options.dropout))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dim() == 2 or not is_rowwise(self.layers):
+            return self.layers(x)
         # On a 3-D input a linear layer returns a view, whose in-place ReLU costs copies backward.
         return self.layers(x.flatten(0, -2)).view_as(x)
+
+
+is_rowwise = Plain(*ROWWISE, MLP, FeedForward)
+
+
+def each_layer(module: nn.Module, hidden: Tensor) -> Tensor:
+    """`module` of each decoder layer's (B, Q, E) part of `hidden`."""
+    return module(hidden) if is_rowwise(module) else torch.stack(list(map(module, hidden)))
 
 
 def _dropout(probability: float) -> list[nn.Module]:

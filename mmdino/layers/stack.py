@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mmdino.layers.deformable_attention import DeformableAttention
-from mmdino.layers.feed_forward import FeedForward
+from mmdino.layers.feed_forward import FeedForward, is_rowwise
 from mmdino.layers.options import StackOptions
 from mmdino.runtime import is_eager_cpu
 
@@ -38,7 +38,7 @@ class Layer(nn.Module):
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         """All that follows the last attention."""
         rows = x.numel() // x.shape[-1]
-        if not is_eager_cpu(x) or rows <= self.piece_rows:
+        if not is_eager_cpu(x) or rows <= self.piece_rows or not is_rowwise(self.ffn, self.norms):
             return self._finish(x, attended)
         pieces = (part.flatten(0, -2).chunk(-(-rows // self.piece_rows)) for part in (x, attended))
         return torch.cat(list(map(self._finish, *pieces))).view_as(x)
