@@ -11,6 +11,8 @@ Letters in the shapes of tensors, throughout the package:
 A box is (cx, cy, w, h) over its image's unpadded size; "corners" are (x1, y1, x2, y2).
 """
 
+import inspect
+from pathlib import Path
 from typing import Any
 
 from mmdino.compat import find_loader, mmcv_ext
@@ -27,7 +29,7 @@ except (ImportError, AssertionError) as error:
 
 loaders.install()
 
-__all__ = ["Detector", "base_config", "registry"]
+__all__ = ["Detector", "base_config", "beside_config", "registry"]
 
 
 def base_config(name: str) -> str:
@@ -35,6 +37,15 @@ def base_config(name: str) -> str:
     from mmdino.zoo import CONFIGS
 
     return str(CONFIGS / name)
+
+
+def beside_config(name: str) -> str:
+    """The path of `name` in the folder of the config that calls this, wherever that has moved.
+
+    mmengine's {{fileDirname}} pastes the folder into the config's code, which a quote or a
+    backslash in its name then breaks.
+    """
+    return str(Path(inspect.stack(context=0)[1].filename).parent / name)
 
 
 def __getattr__(name: str) -> Any:

@@ -8,8 +8,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", help="a file, a transformers folder, a URL or hf://owner/name")
     parser.add_argument("out_dir", type=Path)
     parser.add_argument(
-        "--all-classes", action="store_true", help="keep COCO's 91 ids, and not its 80 classes"
+        "--classes",
+        type=Path,
+        metavar="FILE",
+        help="the annotations that an authors' model was trained on, if they are not COCO's",
     )
+    parser.add_argument(
+        "--all-classes", action="store_true", help="keep a row for every id, as for COCO's 91"
+    )
+    parser.add_argument("--ema", action="store_true", help="take an authors' averaged weights")
     parser.add_argument(
         "--dc5", action="store_true", help="the ResNet is dilated, and the file does not say so"
     )
@@ -26,7 +33,9 @@ def run(args: Namespace) -> None:
     config, weights = args.out_dir / CONFIG, args.out_dir / WEIGHTS
     if not args.force and (config.exists() or weights.exists()):
         raise FileExistsError(f"{args.out_dir} already holds a model. --force replaces it.")
-    converted = convert(args.source, args.all_classes, args.dc5, args.config)
+    converted = convert(
+        args.source, args.all_classes, args.dc5, args.config, args.classes, args.ema
+    )
     write_model_folder(converted, args.out_dir)
     model = converted.config.model
     print(

@@ -8,6 +8,7 @@ from mmdino.checkpoints.contents import State
 from mmdino.conversion import renaming
 from mmdino.conversion.records import Converted
 from mmdino.conversion.shapes import Edits, count, read_shapes
+from mmdino.errors import InputError
 
 LABEL_TABLE = "dn_query_generator.label_embedding.weight"
 ACTIVATIONS = {"relu": "ReLU", "gelu": "GELU", "prelu": "PReLU", "selu": "SELU"}
@@ -22,12 +23,14 @@ REQUIRED: dict[str, list[Any]] = {
     "dec_layer_number": [None],
     "use_mqs": [False],
 }
+# One script trains several models and stores all its settings. This model never reads these.
+IGNORED = {"DN-Deformable-DETR": ("pre_norm", "transformer_activation")}
 
 
 def _recognise(state: State) -> tuple[str, str, renaming.Rules]:
     """The model's name, the config that it starts from, and how its tensors are renamed."""
     if any("lvl_attn" in name for name in state):
-        raise ValueError(
+        raise InputError(
             "It is the DN-DETR variant with a deformable encoder and a dense decoder (it has "
             "lvl_attn tensors), which mmdino does not have."
         )
@@ -35,7 +38,7 @@ def _recognise(state: State) -> tuple[str, str, renaming.Rules]:
         kernels = [v for k, v in state.items() if k.startswith("input_proj.") and v.dim() == 4]
         inputs = sum(kernel.shape[2] == 1 for kernel in kernels)
         rules = renaming.deformable(inputs, count(state, "transformer.decoder.layers"))
-        if "transformer.enc_output.weight" in state:
+        if "transformer.decoder.norm.weight" in state:
             return "DINO", zoo.DINO, rules
         return "DN-Deformable-DETR", zoo.DN_DEFORMABLE_DETR, rules
     if "label_enc.weight" in state:
@@ -46,9 +49,10 @@ def _recognise(state: State) -> tuple[str, str, renaming.Rules]:
 
 
 def _read_args(args: Mapping[str, Any], name: str) -> Edits:
+    args = {key: value for key, value in args.items() if key not in IGNORED.get(name, ())}
     for key, allowed in REQUIRED.items():
         if args.get(key, allowed[0]) not in allowed:
-            raise ValueError(
+            raise InputError(
                 f"It was trained with {key}={args[key]!r}, which mmdino does not have."
             )
     edits: Edits = {"test_cfg.clip_boxes": False}
@@ -60,12 +64,12 @@ def _read_args(args: Mapping[str, Any], name: str) -> Edits:
     if name not in ("DETR", "DN-Deformable-DETR"):
         temperatures = {float(args.get(f"pe_temperature{axis}", 20)) for axis in "HW"}
         if len(temperatures) > 1:
-            raise ValueError("Its pe_temperatureH and pe_temperatureW differ; mmdino has just one.")
+            raise InputError("Its pe_temperatureH and pe_temperatureW differ; mmdino has just one.")
         edits["positional_encoding.temperature"] = temperatures.pop()
         edits["test_cfg.max_per_img"] = int(args.get("num_select", 300))
     if activation := args.get("transformer_activation"):
         if activation not in ACTIVATIONS:
-            raise ValueError(f"Its activation, {activation!r}, is not one of {list(ACTIVATIONS)}.")
+            raise InputError(f"Its activation, {activation!r}, is not one of {list(ACTIVATIONS)}.")
         for stack in ("encoder", "decoder"):
             edits[f"{stack}.layer_cfg.ffn_cfg.act_cfg.type"] = ACTIVATIONS[activation]
     return edits
@@ -78,9 +82,11 @@ def from_authors(state: State, args: Mapping[str, Any]) -> Converted:
     config = zoo.load(base)
     for edits in (read_shapes(state, int(args.get("nheads", 8))), _read_args(args, name)):
         config.merge_from_dict({f"model.{key}": value for key, value in edits.items()})
+    if config.model.get("query_selection") == "selected":  # no tensor shows how many
+        config.model.num_queries = int(args["num_queries"])
     if args.get("dilation"):
         if config.model.backbone.type != "ResNet":
-            raise ValueError("Its Swin backbone is dilated, which mmdet's cannot be.")
+            raise InputError("Its Swin backbone is dilated, which mmdet's cannot be.")
         config.model.backbone.type = "mmdino.ResNetDC5"
     if name == "DINO" and LABEL_TABLE in state:
         # Training never reads the later rows.
@@ -96,9 +102,9 @@ def from_authors(state: State, args: Mapping[str, Any]) -> Converted:
 def from_transformers(state: State, settings: Mapping[str, Any], dc5: bool) -> Converted:
     """`settings` is the model's config.json."""
     if settings.get("model_type") != "detr":
-        raise ValueError(f"Of transformers' models, {settings.get('model_type')!r} is not 'detr'.")
+        raise InputError(f"Of transformers' models, {settings.get('model_type')!r} is not 'detr'.")
     if settings["encoder_attention_heads"] != settings["decoder_attention_heads"]:
-        raise ValueError("Its encoder and decoder differ in their number of attention heads.")
+        raise InputError("Its encoder and decoder differ in their number of attention heads.")
     args = {
         "nheads": settings["encoder_attention_heads"],
         "dilation": dc5 or settings.get("dilation"),
@@ -108,6 +114,7 @@ def from_transformers(state: State, settings: Mapping[str, Any], dc5: bool) -> C
     converted = from_authors(renaming.transformers_as_authors(state), args)
     converted.layout = "transformers' DETR"
     names, rows = settings.get("id2label", {}), converted.config.model.bbox_head.num_classes
-    if not (rows == 91 and names.get("1") == "person" and names.get("90") == "toothbrush"):
+    converted.is_coco = (rows, names.get("1"), names.get("90")) == (91, "person", "toothbrush")
+    if not converted.is_coco:
         converted.classes = [str(names.get(str(row), f"LABEL_{row}")) for row in range(rows)]
     return converted

@@ -1,28 +1,56 @@
 """The papers' models have a row for each category id; mmdet's have one for each class."""
 
+from pathlib import Path
+
 from mmdet.datasets import CocoDataset
 
 from mmdino.checkpoints.fitting import BY_CLASS
 from mmdino.conversion.records import Converted
+from mmdino.data.reader import read_annotations
+from mmdino.errors import InputError, some
 
 COCO_ROWS = 91
 COCO_IDS = sorted(set(range(COCO_ROWS)) - {0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+COCO_NAMES = CocoDataset.METAINFO["classes"]
 
 
-def name_classes(converted: Converted, all_classes: bool) -> None:
-    """Give every row a name, in the config too. COCO's unused ids go, unless `all_classes`."""
-    config, coco = converted.config, CocoDataset.METAINFO["classes"]
+def name_classes(converted: Converted, all_classes: bool, annotations: Path | None = None) -> None:
+    """Give every row a name, in the config too. Ids with no category go, unless `all_classes`."""
+    config = converted.config
     rows = config.model.bbox_head.num_classes
-    if converted.classes is None and rows == COCO_ROWS and not all_classes:
+    if converted.classes is None:
+        names = _category_names(converted, annotations)
+        ids = sorted(names) if names and not all_classes else list(range(rows))
         for name, tensor in converted.state.items():
-            if BY_CLASS.match(name):  # a row after the 91 is "no object" or "unknown"
-                converted.state[name] = tensor[[*COCO_IDS, *range(COCO_ROWS, len(tensor))]]
-        config.model.bbox_head.num_classes, converted.classes = len(coco), coco
-    elif converted.classes is None:
-        known = dict(zip(COCO_IDS, coco, strict=True)) if rows == COCO_ROWS else {}
-        converted.classes = [known.get(row, f"id {row}") for row in range(rows)]
+            if BY_CLASS.match(name):  # a row after the ids is "no object" or "unknown"
+                converted.state[name] = tensor[[*ids, *range(rows, len(tensor))]]
+        config.model.bbox_head.num_classes = len(ids)
+        converted.classes = tuple(names.get(row, f"id {row}") for row in ids)
+        converted.dataset_meta = {"category_ids": tuple(ids)}
+    elif annotations is not None:
+        raise InputError("--classes is for a model with a row for each category id, and it is not.")
     elif len(converted.classes) != rows:
-        raise ValueError(f"It names {len(converted.classes)} classes, but its head has {rows}.")
-    if tuple(converted.classes) != coco:
+        raise InputError(f"It names {len(converted.classes)} classes, but its head has {rows}.")
+    if tuple(converted.classes) != COCO_NAMES:
         for loader in (config.train_dataloader, config.val_dataloader, config.test_dataloader):
             loader.dataset.metainfo = {"classes": tuple(converted.classes)}
+
+
+def _category_names(converted: Converted, annotations: Path | None) -> dict[int, str]:
+    """By id, as far as they are known."""
+    rows = converted.config.model.bbox_head.num_classes
+    if annotations is not None:
+        categories = read_annotations(annotations).categories
+        if rowless := [key for key in categories.values() if key not in range(rows)]:
+            raise InputError(
+                f"Its rows are for the ids 0 to {rows - 1}, and {annotations} has {some(rowless)}."
+            )
+        return {int(key): name for name, key in categories.items()}
+    if rows != COCO_ROWS:
+        return {}
+    if not converted.is_coco:  # the papers' scripts keep 91 rows for any data, unless told not to
+        converted.assumed.append(
+            "that its 91 rows are COCO's categories (for your own, give `mmdino convert` your "
+            "annotation file as --classes; --all-classes keeps every row)"
+        )
+    return dict(zip(COCO_IDS, COCO_NAMES, strict=True))

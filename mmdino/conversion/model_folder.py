@@ -1,25 +1,23 @@
 """Write a conversion as `config.py` and `model.pth`."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
 from mmdino.config_text import literal
 from mmdino.conversion.records import Converted
+from mmdino.files import replacing
 
 CONFIG, WEIGHTS = "config.py", "model.pth"
 
 
 def write_model_folder(converted: Converted, folder: Path) -> None:
     config = converted.config.copy()
-    config.pop("load_from")
+    config.pop("load_from", None)
     text = literal(config.pretty_text)
-    text += "load_from = r'''{{fileDirname}}/" + WEIGHTS + "'''\n"
-    meta = {"dataset_meta": {"classes": tuple(converted.classes or ())}}
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder) as staging:
-        torch.save({"state_dict": converted.state, "meta": meta}, Path(staging, WEIGHTS))
-        Path(staging, CONFIG).write_text(text, encoding="utf-8")
-        for name in (WEIGHTS, CONFIG):
-            Path(staging, name).replace(folder / name)
+    text += f"load_from = __import__('mmdino').beside_config({WEIGHTS!r})\n"
+    meta = {"dataset_meta": {**converted.dataset_meta, "classes": tuple(converted.classes or ())}}
+    # Neither file is replaced before both are written.
+    with replacing(folder / CONFIG) as config_file, replacing(folder / WEIGHTS) as weights_file:
+        config_file.write(text.encode())
+        torch.save({"state_dict": converted.state, "meta": meta}, weights_file)

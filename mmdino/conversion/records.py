@@ -1,7 +1,8 @@
 """What the steps of a conversion hand each other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from mmengine.config import Config
 
@@ -15,3 +16,5 @@ class Converted:
     state: State  # under our names
     classes: Sequence[str] | None = None  # None: a row's number is a category id
     assumed: list[str] = field(default_factory=list)  # settings that the file does not record
+    dataset_meta: Mapping[str, Any] = field(default_factory=dict)  # facts of the training data
+    is_coco: bool = False  # whether the file says that its rows are COCO's category ids

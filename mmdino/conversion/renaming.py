@@ -7,6 +7,7 @@ import torch
 from mmdet.models.backbones.swin import swin_converter
 
 from mmdino.checkpoints.contents import State
+from mmdino.errors import InputError
 
 Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 LAYER = r"((?:en|de)coder\.layers\.\d+\.)"
@@ -20,7 +21,7 @@ def rename(state: State, rules: Rules) -> State:
         for pattern, replacement in rules:
             name = re.sub(f"^{pattern}", replacement, name)
         if name in renamed and not torch.equal(renamed[name], tensor):
-            raise ValueError(f"{old} should be a copy of another tensor, but differs from it.")
+            raise InputError(f"{old} should be a copy of another tensor, but differs from it.")
         renamed[name] = tensor
     return renamed
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from mmdino.checkpoints.contents import State
+from mmdino.errors import InputError
 
 Edits = dict[str, Any]  # keys are dotted paths under `model`
 RESNET_DEPTHS = {(2, 2): 18, (2, 6): 34, (3, 6): 50, (3, 23): 101, (3, 36): 152}
@@ -37,7 +38,7 @@ def _backbone(state: State, levels: int) -> Edits:
     convs = 2 + ("backbone.layer1.0.conv3.weight" in state)
     depth = RESNET_DEPTHS.get((convs, count(state, "backbone.layer3")))
     if depth is None:
-        raise ValueError("Its backbone is neither a ResNet nor a Swin transformer.")
+        raise InputError("Its backbone is neither a ResNet nor a Swin transformer.")
     width = len(state["backbone.conv1.weight"])
     return {"backbone": {"depth": depth, "base_channels": width, "out_indices": stages}}
 
@@ -47,7 +48,6 @@ def read_shapes(state: State, heads: int) -> Edits:
     inputs = [state[f"neck.convs.{i}.conv.weight"] for i in range(count(state, "neck.convs"))]
     width, levels = len(inputs[0]), len(inputs) + count(state, "neck.extra_convs")
     edits: Edits = _backbone(state, len(inputs)) | {
-        "num_queries": len(state["query_embedding.weight"]),
         "neck.out_channels": width,
         "neck.bias": "neck.convs.0.conv.bias" in state,
         "positional_encoding.num_feats": width // 2,
@@ -68,9 +68,25 @@ def read_shapes(state: State, heads: int) -> Edits:
         if levels != len(inputs) + 1:  # else the backbone implies it
             edits["num_feature_levels"] = levels
         edits["bbox_head.share_pred_layer"] = _heads_are_shared(state, edits["decoder.num_layers"])
+    selection = _query_selection(state) if is_dino(state) else None
+    if selection not in (None, "mixed"):
+        edits["query_selection"] = selection
+    if selection != "selected":
+        edits["num_queries"] = len(state["query_embedding.weight"])
     if "patterns.weight" in state:
         edits["num_patterns"] = len(state["patterns.weight"])
     return edits
+
+
+def is_dino(state: State) -> bool:
+    """DN-Deformable-DETR, the other model with levels, has no norm after its decoder."""
+    return "level_embed" in state and "decoder.norm.weight" in state
+
+
+def _query_selection(state: State) -> str:
+    if "anchor_embedding.weight" in state:
+        return "static"
+    return "mixed" if "query_embedding.weight" in state else "selected"
 
 
 def _heads_are_shared(state: State, layers: int) -> bool:

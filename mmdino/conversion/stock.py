@@ -8,10 +8,11 @@ from mmdet.datasets import CocoDataset
 from mmengine.config import Config
 
 from mmdino import zoo
-from mmdino.checkpoints.contents import UNNAMED, State, classes_in
+from mmdino.checkpoints.contents import UNNAMED, State, classes_in, dataset_meta_in
 from mmdino.checkpoints.safe_read import CONFIG_TEXT
 from mmdino.conversion.records import Converted
-from mmdino.conversion.shapes import read_shapes
+from mmdino.conversion.shapes import is_dino, read_shapes
+from mmdino.errors import InputError
 
 # Building a config calls whatever its `type` fields name, so a stored one may name only these.
 # Any other part needs the user's own word, through --config.
@@ -23,9 +24,10 @@ PLAIN_PARTS = frozenset(
     FocalLoss CrossEntropyLoss L1Loss SmoothL1Loss IoULoss GIoULoss DIoULoss CIoULoss
     HungarianAssigner FocalLossCost ClassificationCost BBoxL1Cost IoUCost
     AlignLoss StableLoss StableCost
-    LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs
+    LoadImage LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs
     """.split()  # noqa: SIM905
 )
+LOADERS = ("test_dataloader", "val_dataloader")
 # These name other files to load, or the stores to load them from.
 DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args", "_scope_")
 
@@ -52,12 +54,12 @@ def _stored_settings(text: str) -> tuple[dict[str, Any], list[Any]]:
             for line in ast.parse(text).body
             if isinstance(line, ast.Assign)
         }
-        loader = assigned.get("test_dataloader") or assigned["val_dataloader"]
-        words = [node for node in ast.walk(loader) if isinstance(node, ast.keyword)]
+        loaders = [assigned[name] for name in LOADERS if name in assigned]  # either may be None
+        words = [n for loader in loaders for n in ast.walk(loader) if isinstance(n, ast.keyword)]
         pipeline = next(word.value for word in words if word.arg == "pipeline")
         return _literal(assigned["model"]), _literal(pipeline)
     except (SyntaxError, ValueError, KeyError, StopIteration) as error:
-        raise ValueError(
+        raise InputError(
             f"Its stored config has more than mmdino will take from a checkpoint ({error}). "
             "Give the config that it was trained with, as --config."
         ) from error
@@ -65,7 +67,7 @@ def _stored_settings(text: str) -> tuple[dict[str, Any], list[Any]]:
 
 def _base(state: State) -> str:
     if "level_embed" in state:
-        return zoo.DINO if "memory_trans_fc.weight" in state else zoo.DN_DEFORMABLE_DETR
+        return zoo.DINO if is_dino(state) else zoo.DN_DEFORMABLE_DETR
     if "dn_query_generator.label_embedding.weight" in state:
         return zoo.DN_DETR
     return zoo.DAB_DETR if "encoder.query_scale.layers.0.weight" in state else zoo.DETR
@@ -74,6 +76,7 @@ def _base(state: State) -> str:
 def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | None) -> Converted:
     meta = checkpoint.get("meta") or {}
     converted = Converted("mmdet's", zoo.load(_base(state)), state)
+    converted.dataset_meta = dataset_meta_in(checkpoint)
     config = converted.config
     if config_file is not None or meta.get(CONFIG_TEXT):
         if config_file is None:
@@ -86,8 +89,11 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         zoo.make_ours(config.model)
     else:
         config.merge_from_dict({f"model.{k}": v for k, v in read_shapes(state, heads=8).items()})
+        unseen = "position code, heads"
+        if config.model.get("query_selection") == "selected":
+            unseen += ", number of queries"
         converted.assumed.append(
-            "the position code, heads and image size of mmdet's base config (else give --config)"
+            f"the {unseen} and image size of mmdet's base config (else give --config)"
         )
     rows = config.model.bbox_head.num_classes
     if names := classes_in(checkpoint):

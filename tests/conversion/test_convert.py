@@ -1,9 +1,8 @@
 import functools
-import http.server
 import json
 import re
-import threading
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,11 +10,15 @@ from mmdet.apis import init_detector
 from mmengine.config import Config
 
 from mmdino import zoo
+from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli.main import main
+from mmdino.config_text import literal
 from mmdino.conversion import convert
 from mmdino.conversion.classes import COCO_IDS
+from mmdino.errors import InputError
 from tests.conversion.golden import Golden
+from tests.serving import serving
 from tests.support import (
     STOCK_CONFIGS,
     assert_same_detections,
@@ -78,6 +81,63 @@ def test_the_folder_is_stocks_kind_and_is_not_replaced_unasked(tmp_path, capsys)
     assert Config.fromfile(folder / "config.py").text == config.text
 
 
+@pytest.mark.parametrize("name", ["it'''s", "back\\slash\\1", 'a "b" {{fileBasename}} {{$HOME:x}}'])
+def test_a_model_folder_finds_its_weights_wherever_it_is_moved(tmp_path, name):
+    save_as_mmdet(tmp_path / "stock.pth", small_dino())
+    main(["convert", str(tmp_path / "stock.pth"), str(tmp_path / "first")])
+    moved = (tmp_path / "first").rename(tmp_path / name)
+    assert Config.fromfile(moved / "config.py").load_from == str(moved / "model.pth")
+    (tmp_path / "child.py").write_text(literal(f"_base_ = {name + '/config.py'!r}"))
+    assert Config.fromfile(tmp_path / "child.py").load_from == str(moved / "model.pth")
+
+
+def test_settings_that_the_authors_model_ignores_are_ignored(tmp_path):
+    plain = convert(slim(tmp_path, "dn_deformable_detr"))
+    ignored = {"transformer_activation": "prelu", "pre_norm": True, "output_dir": Path("logs")}
+    converted = convert(slim(tmp_path, "dn_deformable_detr", **ignored))
+    assert converted.config.model == plain.config.model
+    torch.testing.assert_close(converted.state, plain.state, rtol=0, atol=0)
+
+
+def test_91_rows_are_said_to_be_taken_for_cocos_and_can_be_named(tmp_path, capsys):
+    source, labels = slim(tmp_path), tmp_path / "labels.json"
+    main(["convert", source, str(tmp_path / "coco")])
+    assert re.search("91 rows are COCO's .* --classes", capsys.readouterr().out)
+
+    def named(**ids):
+        image = {"id": 1, "file_name": "a.png", "width": 9, "height": 9}
+        categories = [{"id": key, "name": name} for name, key in ids.items()]
+        labels.write_text(json.dumps({"images": [image], "categories": categories}))
+        main(["convert", source, str(tmp_path / "own"), "--classes", str(labels), "--force"])
+        return read_checkpoint(tmp_path / "own" / "model.pth")
+
+    own, stored = named(nut=12, bolt=3), _slim("dn_dab_detr")[0]
+    assert "COCO" not in capsys.readouterr().out
+    assert own["meta"]["dataset_meta"] == {"classes": ("bolt", "nut"), "category_ids": (3, 12)}
+    state = own["state_dict"]
+    assert torch.equal(state["bbox_head.fc_cls.weight"], stored["class_embed.weight"][[3, 12]])
+    table = state["dn_query_generator.label_embedding.weight"]
+    assert torch.equal(table, stored["label_enc.weight"][[3, 12, 91]])
+    with pytest.raises(SystemExit):
+        named(nut=91)
+    assert re.search(r"ids 0 to 90, .*labels\.json has 91", capsys.readouterr().err)
+
+
+def test_the_authors_average_is_mentioned_and_can_be_taken(tmp_path, capsys):
+    source = slim(tmp_path)
+    with pytest.raises(InputError, match="has none"):
+        convert(source, ema=True)
+    checkpoint = read_checkpoint(Path(source))
+    anchors = checkpoint["model"]["refpoint_embed.weight"]
+    average = checkpoint["model"] | {"refpoint_embed.weight": anchors + 1}
+    torch.save(checkpoint | {"ema_model": average}, source)
+    for flags, expected in (([], anchors), (["--ema"], anchors + 1)):
+        main(["convert", source, str(tmp_path / "model"), "--force", *flags])
+        assert ("--ema" in capsys.readouterr().out) != bool(flags)
+        state = read_checkpoint(tmp_path / "model" / "model.pth")["state_dict"]
+        assert torch.equal(state["query_embedding.weight"], expected)
+
+
 def test_settings_come_from_args_flags_or_the_files_name(tmp_path):
     model = convert(
         slim(tmp_path, dilation=True, pe_temperatureH=7, pe_temperatureW=7)
@@ -117,7 +177,7 @@ def test_settings_come_from_args_flags_or_the_files_name(tmp_path):
     ],
 )
 def test_what_does_not_fit_is_named(tmp_path, changes, message):
-    with pytest.raises(ValueError, match=f"(?s)authors.pth.*{message}"):
+    with pytest.raises(InputError, match=f"(?s)authors.pth.*{message}"):
         convert(slim(tmp_path, **changes))
 
 
@@ -176,6 +236,32 @@ def test_mmdets_checkpoints_keep_their_settings_and_class_names(tmp_path, kind):
     assert dataset.pipeline[1].scale == (320, 240)
 
 
+@pytest.mark.parametrize("text", [None, ""], ids=["stored config", "none"])
+@pytest.mark.parametrize("selection", ["static", "selected"])
+def test_our_dino_comes_back_with_any_query_selection(tmp_path, selection, text):
+    model = small_dino(type="mmdino.DINO", query_selection=selection)
+    ours = save_as_mmdet(tmp_path / "ours.pth", model, text=text)
+    converted = convert(str(tmp_path / "ours.pth"))
+    config = converted.config
+    assert config.optim_wrapper == zoo.load(zoo.DINO).optim_wrapper
+    assert (config.model.type, config.model.query_selection) == ("mmdino.DINO", selection)
+    if text is not None:
+        assert ("number of queries" in converted.assumed[0]) == (selection == "selected")
+        config.model.num_queries, config.model.test_cfg = model.num_queries, model.test_cfg
+    assert_same_detections(ours, zoo.build(config.model, converted.state))
+
+
+def test_the_facts_of_the_training_data_and_our_image_loader_are_kept(tmp_path):
+    facts = {"classes": tuple("abcde"), "category_ids": (7, 3, None, "x", 1), "other": {"k": 4095}}
+    pipeline = [{"type": "mmdino.LoadImage"}, {"type": "PackDetInputs"}]
+    loaders = {"test_dataloader": None, "val_dataloader": {"dataset": {"pipeline": pipeline}}}
+    meta = {"cfg": Config({"model": small_dino(), **loaders}).pretty_text, "dataset_meta": facts}
+    torch.save({"state_dict": build(small_dino()).state_dict(), "meta": meta}, tmp_path / "a.pth")
+    main(["convert", str(tmp_path / "a.pth"), str(tmp_path)])
+    assert read_checkpoint(tmp_path / "model.pth")["meta"]["dataset_meta"] == facts
+    assert Config.fromfile(tmp_path / "config.py").test_dataloader.dataset.pipeline == pipeline
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -187,7 +273,7 @@ def test_mmdets_checkpoints_keep_their_settings_and_class_names(tmp_path, kind):
 def test_a_stored_config_runs_nothing_and_can_be_replaced(tmp_path, model):
     text = f"model = {model.format(ran=str(tmp_path / 'ran'))}\nval_dataloader = dict(pipeline=[])"
     save_as_mmdet(tmp_path / "stock.pth", small_dino(), text=text)
-    with pytest.raises(ValueError, match="--config"):
+    with pytest.raises(InputError, match="--config"):
         convert(str(tmp_path / "stock.pth"))
     assert not (tmp_path / "ran").exists()
     given = Config({"model": small_dino(), "val_dataloader": {"dataset": {"pipeline": []}}})
@@ -199,10 +285,9 @@ def test_a_bare_state_dict_of_mmdets_from_a_url(tmp_path, monkeypatch):
     stock = scramble(build(small_dino(test_cfg__max_per_img=100)))
     torch.save(stock.state_dict(), tmp_path / "bare.pth")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        converted = convert(f"http://127.0.0.1:{server.server_port}/bare.pth")
+    with serving() as server:
+        server.replies["/bare.pth"] = (tmp_path / "bare.pth").read_bytes()
+        converted = convert(f"{server.url}/bare.pth")
     assert "--config" in converted.assumed[0]
     converted.config.model.test_cfg.max_per_img = 100
     assert_same_detections(stock, zoo.build(converted.config.model, converted.state))
