@@ -24,7 +24,7 @@ mmcv_ext.install()
 try:  # these import mmdet, which needs the stand-in first
     from mmdino import registry
     from mmdino.checkpoints import loaders
-except (ImportError, AssertionError) as error:
+except (ImportError, AssertionError, KeyError) as error:  # a registry raises the last
     raise ImportError(explain_failed_import(error)) from error
 
 loaders.install()

@@ -3,10 +3,15 @@
 Importing this needs no part of the stack, since `import mmdino` uses it to explain its own failure.
 """
 
+import os
 import platform
 import re
+import shutil
+import sysconfig
 from collections.abc import Iterator, Mapping
 from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 # The distributions that own each folder.
@@ -38,7 +43,7 @@ def installed() -> dict[str, str]:
 
 def compare_versions(versions: Mapping[str, str]) -> Iterator[Finding]:
     def number(name: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", versions.get(name, ""))[:2]))
+        return tuple(map(int, re.findall(r"\d+", versions.get(name, ""))[:3]))
 
     listed = (f"{name} {version}" for name, version in versions.items())
     yield Finding(", ".join([f"Python {platform.python_version()}", *listed]))
@@ -53,6 +58,12 @@ def compare_versions(versions: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding(
                 f"mmdet {versions['mmdet']} refuses {name} {versions[name]}.",
                 f"pip uninstall {name} && {LITE}",
+            )
+    for name in ("mmengine", "mmengine-lite"):
+        if (0,) < number(name) < (0, 10, 6):
+            yield Finding(
+                f"{name} {versions[name]} is older than 0.10.6, the first that works with mmdino.",
+                f"pip install --upgrade {name}",
             )
     if (0,) < number("torch") < (2, 3) and number("numpy") >= (2,):
         yield Finding(f"torch {versions['torch']} cannot use NumPy 2.", 'pip install "numpy<2"')
@@ -79,6 +90,36 @@ def _try_imports(versions: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding(f"{module} does not import: {error}", remedy)
 
 
+def _try_training() -> Iterator[Finding]:
+    try:
+        import_module("mmdet.models")
+        import_module("mmdino.trial_run").train_one_step()
+    except Exception as error:  # as above
+        yield Finding(
+            f"mmengine cannot train on this stack: {type(error).__name__}: {error}",
+            "Install one of the tested stacks, which docs/install.md lists.",
+        )
+    else:
+        yield Finding("mmengine trains a step, and its checkpoint reads back.")
+
+
+def gpu_remedy() -> str:
+    """What a GPU lacks, if no fast kernel runs on it. Triton compiles a launcher in C."""
+    from mmdino.runtime import torch_is_at_least
+
+    steps = []
+    if not torch_is_at_least("2.6"):
+        steps.append("upgrade to torch 2.6 or later")
+    elif find_spec("triton") is None:
+        steps.append("install Triton (pip install triton; it is built for Linux)")
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        steps.append("install a C compiler for Triton (apt install gcc), or name one in CC")
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        steps.append("install Python's headers for Triton (apt install python3-dev)")
+    return f"To get the fast kernel, {'; '.join(steps or ['mend the Triton error above'])}."
+
+
 def _try_kernels() -> Iterator[Finding]:
     import torch
 
@@ -89,8 +130,7 @@ def _try_kernels() -> Iterator[Finding]:
         name = f"{device} ({torch.cuda.get_device_name(device)})" if device in gpus else str(device)
         kernel, refusals = try_kernels(device)
         if kernel == "reference":
-            remedy = "Upgrade to torch 2.6 or later with its Triton, or install a compiled mmcv."
-            yield Finding(f"{name} has only the slow reference kernel.{refusals}", remedy)
+            yield Finding(f"{name} has only the slow reference kernel.{refusals}", gpu_remedy())
             continue
         try:
             self_check(kernel, device)
@@ -108,4 +148,5 @@ def examine() -> Iterator[Finding]:
     versions = installed()
     yield from compare_versions(versions)
     yield from _try_imports(versions)
+    yield from _try_training()
     yield from _try_kernels()

@@ -1,13 +1,16 @@
 import os
+import pkgutil
+import re
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 import torch
 
 from mmdino import health
 from mmdino.cli.main import main
-from mmdino.ops import numba_kernel
+from mmdino.ops import numba_kernel, selection
 
 
 def test_doctor_passes_a_working_stack_and_fails_a_wrong_kernel(capsys, monkeypatch):
@@ -22,12 +25,35 @@ def test_doctor_passes_a_working_stack_and_fails_a_wrong_kernel(capsys, monkeypa
     assert "PROBLEM: cpu: the numba kernel fails" in capsys.readouterr().out
 
 
+def test_doctor_fails_a_stack_on_which_no_runner_builds(capsys, monkeypatch):
+    monkeypatch.delattr(pkgutil, "find_loader")  # as on Python 3.14
+    with pytest.raises(SystemExit):
+        main(["doctor"])
+    assert "PROBLEM: mmengine cannot train on this stack: AttributeError" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lacking", ["gcc", "python3-dev"])
+def test_a_gpu_that_cannot_start_triton_is_told_what_it_lacks(lacking, tmp_path, monkeypatch):
+    (tmp_path / {"gcc": "Python.h", "python3-dev": "gcc"}[lacking]).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(sysconfig, "get_path", lambda *arguments: tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a card")
+    kernels = {"cpu": ("numba", ""), "cuda": ("reference", " Triton failed.")}
+    monkeypatch.setattr(selection, "try_kernels", lambda device: kernels[device.type])
+    _, gpu = health._try_kernels()
+    assert re.findall(r"apt install ([\w-]+)", gpu.remedy) == [lacking]
+    assert ("upgrade" in gpu.remedy) == (torch.__version__ < "2.6")
+
+
 @pytest.mark.parametrize(
     ("versions", "remedy"),
     [
         ({"mmcv": "2.1.0", "mmcv-lite": "2.1.0"}, "pip uninstall mmcv mmcv-lite"),
         ({"mmcv": "2.2.0", "mmdet": "3.3.0"}, "mmcv-lite==2.1.0"),
         ({"torch": "2.1.2+cu121", "numpy": "2.0.0"}, "numpy<2"),
+        ({"mmengine": "0.10.5"}, "pip install --upgrade mmengine"),
         ({"openmim": "0.3.9"}, "setuptools<81"),
     ],
 )

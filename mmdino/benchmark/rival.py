@@ -3,7 +3,6 @@
 import copy
 import logging
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,9 @@ from torch import nn
 from mmdino import zoo
 from mmdino.benchmark import workload
 from mmdino.benchmark.flops import count_flops
+from mmdino.benchmark.memory import peak_process_bytes
 from mmdino.benchmark.timing import timed
+from mmdino.errors import InputError
 
 HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 RECIPE_PARTS = re.compile("AlignLoss|StableLoss|StableCost|early_matches")
@@ -43,12 +44,12 @@ def read_entries(path: Path, options: dict[str, Any], against_stock: bool) -> li
         return [Entry(name, parts)]
     zoo.make_ours(parts["model"])
     if parts["model"]["type"].removeprefix("mmdino.") not in zoo.DROP_INS:
-        raise ValueError(
+        raise InputError(
             f"{path} is a {parts['model']['type']}. --against-stock needs a model that both mmdet "
             f"and mmdino have: {', '.join(zoo.DROP_INS)}."
         )
     if found := RECIPE_PARTS.search(repr(parts["model"])):
-        raise ValueError(
+        raise InputError(
             f"{path} has {found[0]}, which stock mmdet lacks. Time it beside a stock config "
             "instead, by naming both."
         )
@@ -136,7 +137,4 @@ class Rival:
         """Bytes: of tensors on a GPU, and of the whole process on a CPU."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device)
-        import resource
-
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return peak_process_bytes()

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         default=["float32"],
         choices=["float32", "tf32", "float16", "bfloat16"],
-        help="each model runs at each of these (float32)",
+        help="each model runs at each; float32 has torch's default flags, tf32 adds TF32 products",
     )
     add("--test-batch", type=int, nargs="*", default=[1], help="images a step; none skips it (1)")
     add("--train-batch", type=int, nargs="*", default=[2], help="the same for training (2)")
@@ -38,6 +38,8 @@ def run(args: Namespace) -> None:
     from mmdino.benchmark.comparison import Task, compare
     from mmdino.benchmark.rival import read_entries
     from mmdino.benchmark.timing import describe_hardware
+    from mmdino.errors import InputError
+    from mmdino.files import write_atomically
     from mmdino.runtime import default_device
 
     device = torch.device(args.device or default_device())
@@ -47,7 +49,7 @@ def run(args: Namespace) -> None:
     tasks = [Task("infer", images, args.test_size) for images in sorted(args.test_batch)]
     tasks += [Task("train", images, args.train_size) for images in sorted(args.train_batch)]
     if not tasks or min(steps, warmup + 1, *(min(t.images, t.short_side) for t in tasks)) < 1:
-        raise ValueError("Give at least one batch size. Batches, sizes and steps must be positive.")
+        raise InputError("Give at least one batch size. Batches, sizes and steps must be positive.")
     if args.json and not args.json.parent.is_dir():
         raise FileNotFoundError(f"The folder of --json, {args.json.parent}, does not exist.")
     entries = [
@@ -59,6 +61,7 @@ def run(args: Namespace) -> None:
     results, hardware = compare(entries, tasks, device, steps, warmup), describe_hardware(device)
     print(report.as_table(results, tasks, hardware))
     if args.json:
-        args.json.write_text(json.dumps(report.as_json(results, hardware), indent=2))
+        text = json.dumps(report.as_json(results, hardware), indent=2)
+        write_atomically(text.encode(), args.json)
     if all(result.error for result in results):
-        raise ValueError("Every model failed.")
+        raise InputError("Every model failed.")

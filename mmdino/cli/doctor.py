@@ -1,4 +1,4 @@
-"""Print the versions and each device's kernel, with the remedy for any mismatch."""
+"""Check the versions, a training step and each device's kernel, and give remedies."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -9,10 +9,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from mmdino import health
+    from mmdino.errors import InputError
 
     faults = 0
     for finding in health.examine():
         print(finding, flush=True)
         faults += finding.remedy is not None
     if faults:
-        raise ValueError(f"{faults} of these need attention.")
+        raise InputError(f"{faults} of these need attention.")

@@ -1,1 +1,1 @@
-"""Gaps in the frozen mmcv and mmengine releases, one to a file."""
+"""Gaps in mmcv and mmengine, and private names of theirs and of torch: one to a file."""

@@ -1,4 +1,6 @@
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from mmengine.config import Config
 
 from mmdino.benchmark import workload
 from mmdino.benchmark.flops import count_flops
+from mmdino.benchmark.memory import peak_process_bytes
 from mmdino.benchmark.timing import interleave
 from mmdino.cli.main import main
 from mmdino.layers.deformable_attention import DeformableAttention
@@ -35,7 +38,6 @@ def test_rivals_take_turns_and_warm_up_uncounted():
 
 @torch.no_grad()
 def test_flops_count_attention():
-    """Row 77."""
     x = torch.randn(1, 10, 16)
     dense = DenseAttention(DenseOptions(16, 2, 0, 0))
     assert count_flops(dense, lambda: dense(x, x, x, None)) == 2 * (4 * 10 * 16 * 16 + 2 * 100 * 16)
@@ -43,6 +45,19 @@ def test_flops_count_attention():
     layout = build_layout((((2, 5),),), (10,), x.device, "numba")
     flops = count_flops(sparse, lambda: sparse(x[0], torch.rand(10, 2), x[0], layout))
     assert flops == 2 * 10 * (16 * (16 + 16 + 12 + 6) + 3 * 4 * 16)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="compares with Linux's own figure")
+def test_peak_memory_needs_no_module_that_windows_lacks(monkeypatch):
+    import resource
+
+    monkeypatch.setitem(sys.modules, "resource", None)
+    held = np.ones(10**7).nbytes
+    assert held < peak_process_bytes() <= 1100 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    process = SimpleNamespace(memory_info=lambda: SimpleNamespace(peak_wset=7))
+    monkeypatch.setitem(sys.modules, "psutil", SimpleNamespace(Process=lambda: process))
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert peak_process_bytes() == 7
 
 
 @pytest.mark.skipif(FORKED_DINO, reason="the fork's DINO is another network")
