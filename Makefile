@@ -29,7 +29,7 @@ PIP = $(@D)/bin/python -m pip install --quiet
 COMPILE = PATH="$(abspath $(@D))/bin:$$PATH" $(PIP) --no-build-isolation
 
 .venvs/newest/installed: pyproject.toml
-	python3.12 -m venv $(@D)
+	python3.14 -m venv $(@D)
 	$(PIP) --upgrade torch torchvision transformers --editable ".[lite,timm,export,dev]"
 	touch $@
 
@@ -37,7 +37,7 @@ COMPILE = PATH="$(abspath $(@D))/bin:$$PATH" $(PIP) --no-build-isolation
 	python3.10 -m venv $(@D)
 	$(PIP) torch==2.1.2 "numpy<2" "setuptools<80.9" wheel ninja
 	$(COMPILE) mmcv==2.1.0 "numpy<2"
-	$(PIP) openmim "numpy<2" "setuptools>=77,<80.9" --editable ".[dev]"
+	$(PIP) openmim mmengine==0.10.6 "numpy<2" "setuptools>=77,<80.9" --editable ".[dev]"
 	touch $@
 
 # The fork's packages own the folders of mmdet and mmengine, so ours must not bring those.

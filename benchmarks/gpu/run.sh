@@ -9,7 +9,7 @@ source benchmarks/gpu/environment.sh
 
 if python3 -c "import torch; exit(not torch.cuda.is_available())"; then
     python3 benchmarks/gpu/build_mmcv_ops.py build/gpu-bundle "$site"
-    sizes=(--precision tf32 float16 bfloat16 --steps 20 --warmup 5)
+    sizes=(--precision float32 tf32 float16 bfloat16 --steps 20 --warmup 5)
     large=(tf32 float16)
 else
     sizes=(--test-size 384 --train-size 384 --steps 1)

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib.util import find_spec
 from urllib.error import URLError
 
@@ -12,6 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from huggingface_hub import constants
+from mmengine import fileio
 from mmengine.runner import CheckpointLoader
 
 from mmdino.checkpoints import downloads
@@ -137,6 +139,15 @@ def test_mmengines_named_models_are_read_safely_too(server, tmp_path, monkeypatc
     assert value_at("open-mmlab://good") == 1
     with pytest.raises(InputError, match="could run code"):
         load("open-mmlab://bad")
+
+
+def test_an_object_store_is_read_safely_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(fileio, "get_local_path", lambda *_, **__: nullcontext(tmp_path / "copy"))
+    (tmp_path / "copy").write_bytes(WHOLE)
+    assert value_at("s3://bucket/model.pth") == 1
+    (tmp_path / "copy").write_bytes(pickled(1, code=os.mkdir))
+    with pytest.raises(InputError, match="could run code"):
+        load("cluster:petrel://bucket/model.pth")
 
 
 def refusal(code, status=404):
