@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from mmdino.ops import native, reference
@@ -45,7 +44,6 @@ def multi_scale_deformable_attention(
         kernel = (
             select_kernel(value.device, value.dtype) if width <= MAX_HEAD_WIDTH else "reference"
         )
-    # A compiler cannot read a tensor of shapes, so an operator does when the graph runs.
     reads_later = is_compiling() and kernel in native.KERNELS
     shapes = () if reads_later else read_shapes(spatial_shapes, tokens)
     _check(value, len(spatial_shapes), sampling_locations, attention_weights)
@@ -55,9 +53,7 @@ def multi_scale_deformable_attention(
         nothing = sum(tensor[:0].sum() for tensor in inputs)  # keeps the inputs in the graph
         return (value.new_zeros(images, queries, heads * width) + nothing).to(value.dtype)
     if reads_later:
-        sizes = torch.as_tensor(spatial_shapes), images, tokens, queries
-        levels, owners = torch.ops.mmdino.locate.default(*sizes, value.device)
-        layout = Layout((), (), levels, owners, kernel)
+        layout = native.locate_in_graph(value, spatial_shapes, queries, kernel)
     else:
         layout = build_layout((shapes,) * images, (queries,) * images, value.device, kernel)
     locations, weights = sampling_locations.flatten(0, 1), attention_weights.flatten(0, 1)

@@ -1,5 +1,6 @@
 """The Numba and Triton kernels as PyTorch operators, so that autograd and `compile` see them."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mmdino.ops.first_order import first_order_only
-from mmdino.ops.layout import build_layout, read_shapes
+from mmdino.ops.layout import Layout, build_layout, read_shapes
 
 KERNELS = ("numba", "triton")
 NO_SECOND_DERIVATIVE = (
@@ -27,8 +28,7 @@ _library.define(
     " -> (Tensor, Tensor, Tensor)"
 )
 _library.define(
-    "locate(Tensor shapes, SymInt images, SymInt tokens, SymInt queries, Device device)"
-    " -> (Tensor, Tensor)"
+    "locate(Tensor value, SymInt queries, SymInt[] sides, Tensor? shapes) -> (Tensor, Tensor)"
 )
 
 
@@ -47,18 +47,22 @@ def _backward_shapes(kernel: str, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def _locate(
-    shapes: Tensor, images: int, tokens: int, queries: int, device: torch.device
+    value: Tensor, queries: int, sides: list[int], shapes: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """A layout's levels and owners. As an operator, it reads `shapes` when a graph runs."""
-    layout = build_layout((read_shapes(shapes, tokens),) * images, (queries,) * images, device, "")
+    images, tokens = value.shape[:2]
+    pairs = list(zip(sides[::2], sides[1::2], strict=True)) if shapes is None else shapes
+    layout = build_layout(
+        (read_shapes(pairs, tokens),) * images, (queries,) * images, value.device, ""
+    )
     return layout.levels.clone(), layout.owners.clone()  # a graph may reuse their memory
 
 
 def _locate_shapes(
-    shapes: Tensor, images: int, tokens: int, queries: int, device: torch.device
+    value: Tensor, queries: int, sides: list[int], shapes: Tensor | None
 ) -> tuple[Tensor, ...]:
-    sizes = (images, shapes.shape[0], 3), (images * queries,)
-    return tuple(torch.empty(size, dtype=torch.int32, device=device) for size in sizes)
+    images, levels = value.shape[0], len(sides) // 2 if shapes is None else shapes.shape[0]
+    sizes = (images, levels, 3), (images * queries,)
+    return tuple(value.new_empty(size, dtype=torch.int32) for size in sizes)
 
 
 for _device in ("CPU", "CUDA"):
@@ -68,6 +72,22 @@ for _device in ("CPU", "CUDA"):
 _library.impl("locate", _locate_shapes, "Meta")
 _library.impl("attend", _forward_shape, "Meta")
 _library.impl("attend_backward", _backward_shapes, "Meta")
+
+
+def locate_in_graph(
+    value: Tensor, shapes: Tensor | Sequence[Sequence[int]], queries: int, kernel: str
+) -> Layout:
+    """The layout of (B, S, H, D) values, read and checked only when a compiled graph runs.
+
+    So one graph serves all sizes, even if they come in a tensor, which a compiler cannot read.
+    """
+    given: Any
+    if isinstance(shapes, Tensor):
+        given = [], shapes.to(value.device)
+    else:
+        given = [side for height, width in shapes for side in (height, width)], None
+    levels, owners = torch.ops.mmdino.locate.default(value.detach(), queries, *given)
+    return Layout((), (), levels, owners, kernel)
 
 
 class Attend(torch.autograd.Function):
