@@ -48,6 +48,22 @@ def small_dino(**edits):
     return edited(edited(model, small), {k.replace("__", "."): v for k, v in edits.items()})
 
 
+def narrow_dino(**edits):
+    """Ours alone, since stock's is always 256 wide. The neck's counts are left to follow."""
+    width = {"embed_dims": 32}
+    layer = {"self_attn_cfg": width | {"num_heads": 1}, "ffn_cfg": width}
+    model = small_dino(
+        type="mmdino.DINO",
+        neck={"_delete_": True, "type": "ChannelMapper", "out_channels": 32, "kernel_size": 1},
+        encoder={"num_layers": 1, "layer_cfg": layer},
+        decoder={"num_layers": 2, "layer_cfg": layer | {"cross_attn_cfg": layer["self_attn_cfg"]}},
+        positional_encoding__num_feats=16,
+    )
+    del model.encoder.layer_cfg.self_attn_cfg["num_levels"]
+    del model.decoder.layer_cfg.cross_attn_cfg["num_levels"]
+    return edited(model, {key.replace("__", "."): value for key, value in edits.items()})
+
+
 def small_dense(kind, dropout=0.0, **edits):
     """The same of mmdet's DETR or DAB-DETR."""
     name = {"detr": "detr/detr_r50_8xb2-150e", "dab": "dab_detr/dab-detr_r50_8xb2-50e"}[kind]

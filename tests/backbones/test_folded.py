@@ -2,6 +2,8 @@ import copy
 
 import pytest
 import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook
 
 from mmdino.backbones.folded import run_backbone
 from tests.support import assert_same_gradients, build, scramble
@@ -75,3 +77,68 @@ def test_a_narrow_network_trains_in_float32():
     for maps in (run_backbone(ours, images), stock(images)):
         sum(level.square().mean() for level in maps).backward()
     assert_same_gradients(ours, stock)
+
+
+def reflect(network):
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.padding_mode = "reflect"
+
+
+def pad_same(network):
+    network.layer2[1].conv1 = nn.Conv2d(16, 16, 3, padding="same")
+
+
+def replacing(path, module):
+    owner, _, name = path.rpartition(".")
+    return lambda network: setattr(network.get_submodule(owner), name, module)
+
+
+def identity_shortcut(network):
+    network.layer3 = nn.Sequential(copy.deepcopy(network.layer2[1]))
+    network.res_layers.pop()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        reflect,
+        pad_same,
+        identity_shortcut,
+        replacing("maxpool", nn.AvgPool2d(3, 2, 1)),
+        replacing("relu", nn.Sequential()),
+        replacing("bn1", nn.Sequential()),
+        replacing("layer2.1.relu", nn.MaxPool2d(1)),
+        replacing("layer2.1.conv1", nn.Sequential(nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 1))),
+        replacing("layer2.1.downsample", nn.Sequential()),
+        replacing("layer2.0.downsample", nn.Conv2d(8, 16, 1, 2)),
+        replacing("layer2.0.downsample.1", nn.ReLU()),
+        lambda network: network.layer2.append(nn.AvgPool2d(2)),
+    ],
+)
+@torch.no_grad()
+def test_an_edited_resnet_gives_its_own_maps(change):
+    network, images = build(SMALL), torch.randn(2, 3, 67, 90)
+    change(network)
+    scramble(network).eval()
+    torch.testing.assert_close(run_backbone(network, images), network(images), rtol=1e-3, atol=1e-4)
+
+
+def test_backward_pre_hooks_and_global_hooks_fire():
+    network, images, seen = build(SMALL), torch.randn(1, 3, 32, 32), []
+    network.eval()
+    with register_module_forward_hook(lambda module, *_: seen.append(module)):
+        run_backbone(network, images)
+    assert set(seen) == set(network.modules())
+    seen.clear()
+    network.layer3[0].conv1.register_full_backward_pre_hook(lambda *call: seen.append(call))
+    run_backbone(network, images)[-1].sum().backward()
+    assert len(seen) == 1
+
+
+def test_gradients_have_their_weights_strides(device):
+    network = build({**SMALL, "depth": 50}).to(device)
+    network.eval()
+    run_backbone(network, torch.randn(2, 3, 64, 64, device=device))[-1].sum().backward()
+    trained = [weight for weight in network.parameters() if weight.grad is not None]
+    assert trained and all(weight.grad.stride() == weight.stride() for weight in trained)

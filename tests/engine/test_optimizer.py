@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from torch.optim.adamw import adamw
 
 from mmdino.engine import AdamW
 
@@ -47,4 +48,45 @@ def test_a_loss_scaler_skips_the_step_that_overflowed():
     start = [torch.randn(4, 3, device="cuda") for _ in range(3)]
     expected = steps(optimiser(torch.optim.AdamW, start), [0, 1, 3])
     found = steps(optimiser(AdamW, start), range(4), torch.cuda.amp.GradScaler())
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "of_weight", "of_gradient"),
+    [
+        ((6, 5, 1, 1), (5, 1, 1, 1), (5, 1, 5, 5)),
+        ((6, 5, 2, 2), (20, 4, 2, 1), (20, 1, 10, 5)),
+        ((6, 5), (5, 1), (1, 6)),
+        ((6, 5), (1, 6), (5, 1)),
+        ((6, 5), (10, 2), (5, 1)),
+    ],
+    ids=str,
+)
+def test_any_strides_give_torchs_steps(shape, of_weight, of_gradient, device, monkeypatch):
+    def as_strict_as_cuda(weights, *others, fused=False, **settings):
+        assert not fused or all(x[0].stride() == weights[0].stride() for x in others[:3])
+        adamw(weights, *others, fused=fused, **settings)
+
+    def laid_out(values, strides):
+        return torch.empty_strided(shape, strides, device=device).copy_(values)
+
+    monkeypatch.setattr("mmdino.engine.optimizer.adamw", as_strict_as_cuda)
+    plain = torch.randn(shape, device=device)
+    strided = laid_out(plain, of_weight)
+    optimizers = AdamW([strided], lr=0.1), torch.optim.AdamW([plain], lr=0.1, foreach=False)
+    for _ in range(3):
+        plain.grad = torch.randn_like(plain)
+        strided.grad = laid_out(plain.grad, of_gradient)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(strided, plain)
+
+
+def test_a_loss_scaler_works_where_nothing_is_fused(monkeypatch):
+    if not hasattr(torch.amp, "GradScaler"):
+        pytest.skip("needs torch 2.3")
+    monkeypatch.setattr("mmdino.engine.optimizer.FUSED_DEVICES", ())
+    start = [torch.randn(4, 3) for _ in range(3)]
+    expected = steps(optimiser(torch.optim.AdamW, start, eps=1.0), [0, 1, 3])
+    found = steps(optimiser(AdamW, start, eps=1.0), range(4), torch.amp.GradScaler("cpu"))
     torch.testing.assert_close(found, expected)
