@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mmdet.datasets import CocoDataset
@@ -17,6 +17,9 @@ DERIVED = ("num_batches_tracked", "relative_position_index")
 SAME_BACKBONE = 0.9  # the least share of tensors that fit
 
 Names = Sequence[str]
+# The tensors that grow with the classes. Each has the axis that holds one entry a class, or None if
+# its entries cannot be told apart.
+ClassAxes = Mapping[str, int | None]
 
 
 @dataclass
@@ -42,10 +45,19 @@ def without_prefix(stored: State, own: State) -> State:
     return {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
 
 
-def stored_class_count(stored: State, own: State, count: int) -> int | None:
+def usual_class_axes(own: State) -> dict[str, int | None]:
+    """Those of our own models."""
+    return {name: 0 for name in own if BY_CLASS.match(name)}
+
+
+def stored_class_count(
+    stored: State, own: State, count: int, axes: ClassAxes | None = None
+) -> int | None:
     """Rows past a model's `count` classes, "no object" or "unknown", are in both or in neither."""
-    shared = (name for name in own if BY_CLASS.match(name) and name in stored)
-    return next((len(stored[name]) - (len(own[name]) - count) for name in shared), None)
+    for name, axis in (usual_class_axes(own) if axes is None else axes).items():
+        if axis is not None and name in stored and stored[name].dim() == own[name].dim():
+            return stored[name].shape[axis] - (own[name].shape[axis] - count)
+    return None
 
 
 def row_names(names: Names | None, rows: int | None) -> Names | None:
@@ -68,28 +80,37 @@ def _pair_rows(names: Names | None, rows: int, wanted: Names) -> dict[int, int]:
     return {row: place for row, place in found if place is not None}
 
 
-def _copy_rows(stored: Tensor, own: Tensor, rows: dict[int, int]) -> Tensor:
+def _copy_rows(stored: Tensor, own: Tensor, rows: dict[int, int], axis: int) -> Tensor:
     mixed = own.to(stored.device, copy=True)
-    mixed[list(rows)] = stored[list(rows.values())].to(own.dtype)
+    mixed.movedim(axis, 0)[list(rows)] = stored.movedim(axis, 0)[list(rows.values())].to(own.dtype)
     return mixed
 
 
-def fit(stored: State, own: State, names: Names | None, wanted: Names) -> Fit:
+def _agree_but_for(axis: int, first: Tensor, second: Tensor) -> bool:
+    shapes = ((x.dim(), x.shape[:axis], x.shape[axis + 1 :]) for x in (first, second))
+    return next(shapes) == next(shapes)
+
+
+def fit(
+    stored: State, own: State, names: Names | None, wanted: Names, axes: ClassAxes | None = None
+) -> Fit:
     """`names` are those of the stored class rows. With none, equal counts of rows pair in order."""
+    axes = usual_class_axes(own) if axes is None else axes
     result = Fit(dict(own), spare={n: t for n, t in stored.items() if n not in own})
-    count = result.stored_classes = stored_class_count(stored, own, len(wanted))
+    count = result.stored_classes = stored_class_count(stored, own, len(wanted), axes)
     classes = {} if count is None else _pair_rows(names, count, wanted)
     if count is not None:
         result.new_classes = [name for row, name in enumerate(wanted) if row not in classes]
+    in_order = count is None or list(map(classes.get, range(len(wanted)))) == list(range(count))
     usable = _without_other_backbone(stored, own)
     for name, tensor in own.items():
-        source = usable.get(name)
-        if source is None or source.dim() != tensor.dim() or source.shape[1:] != tensor.shape[1:]:
-            rows = None
-        elif BY_CLASS.match(name) and count is not None:
-            extra = len(tensor) - len(wanted)
-            fits = len(source) == count + extra
-            rows = classes | dict.fromkeys([-1] * extra, -1) if fits else None
+        source, axis, rows = usable.get(name), axes.get(name) or 0, None
+        if source is None or not _agree_but_for(axis, source, tensor):
+            pass
+        elif name in axes and count is not None and not in_order:
+            extra = tensor.shape[axis] - len(wanted)
+            if axes[name] is not None and source.shape[axis] == count + extra:
+                rows = classes | {row: row for row in range(-extra, 0)}
         elif source.shape == tensor.shape:
             result.state[name] = source
             result.loaded += source.numel()
@@ -97,11 +118,9 @@ def fit(stored: State, own: State, names: Names | None, wanted: Names) -> Fit:
         elif name in BY_QUERY:
             result.queries = len(source), len(tensor)
             rows = {row: row for row in range(min(result.queries))}
-        else:
-            rows = None
         if source is not None and rows is not None:
-            result.state[name] = _copy_rows(source, tensor, rows)
-            result.loaded += len(rows) * tensor[0].numel()
+            result.state[name] = _copy_rows(source, tensor, rows, axis)
+            result.loaded += len(rows) * tensor.select(axis, 0).numel()
         elif not name.endswith(DERIVED):
             result.fresh.append(name)
     return result

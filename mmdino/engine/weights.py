@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from mmengine.dist import broadcast
 from mmengine.hooks import Hook
+from mmengine.model import PretrainedInit
 from mmengine.runner import Runner
 
+from mmdino.building import blaming
 from mmdino.checkpoints import fitting
+from mmdino.checkpoints.class_axes import class_axes
 from mmdino.checkpoints.contents import State, classes_in, tensors_in
 from mmdino.engine.classes import settle_classes
 from mmdino.engine.parts import built_loops, detector_of
@@ -29,6 +33,7 @@ class WeightsHook(Hook):
     def __init__(self, by_name: bool = True) -> None:
         self.by_name = by_name
         self.before_pretrained: list[float] = []
+        self.waiting: Any = None  # a backbone whose pretrained weights are not fetched yet
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         source, model, loops = (
@@ -42,12 +47,13 @@ class WeightsHook(Hook):
         except ValueError as error:
             raise InputError(f"Cannot load {source}. {error}") from error
         count = getattr(getattr(model, "bbox_head", None), "num_classes", 0)
-        rows = fitting.stored_class_count(stored, own, count)
+        axes = class_axes(model, runner.cfg.get("model"), count)
+        rows = fitting.stored_class_count(stored, own, count, axes)
         names = fitting.row_names(classes_in(checkpoint), rows) if self.by_name else None
         wanted = settle_classes(runner, names)
         if wanted is None or (classes_in(checkpoint) is None and rows == count):
             names, wanted = None, wanted or tuple(map(str, range(count)))
-        result = fitting.fit(stored, own, names, wanted)
+        result = fitting.fit(stored, own, names, wanted, axes)
 
         if result.loaded < ALMOST_NOTHING * min(_size(own), _size(stored)):
             raise InputError(
@@ -59,31 +65,69 @@ class WeightsHook(Hook):
         elif loops and "train" not in loops:
             _check_testable(source, result, own)
         runner.logger.info(_summary(source, result, own, len(wanted), names is not None))
+        self._complete_backbone(runner, result)
         # A DN-DETR refuses its label table if its config has no place for it.
         table = {n: t for n, t in result.spare.items() if n.startswith(TRAINING_ONLY)}
         checkpoint["state_dict"] = result.state | table
-        self.before_pretrained = []
+
+    def _complete_backbone(self, runner: Runner, result: fitting.Fit) -> None:
+        """Fetch the backbone's pretrained weights only if the checkpoint lacks some of its own."""
+        lacking = [name for name in result.fresh if name.startswith("backbone.")]
+        if lacking and self.waiting is not None:
+            self._initialise_backbone()
+            self._check_pretrained(runner, "where the checkpoint has none")
+            own = detector_of(runner).state_dict()
+            result.state |= {name: own[name] for name in lacking}
+        self.waiting, self.before_pretrained = None, []
+
+    def _initialise_backbone(self) -> None:
+        backbone, self.waiting = self.waiting, None
+        backbone.is_init = False
+        with blaming("the first weights from model.backbone.init_cfg"):
+            backbone.init_weights()
+        for tensor in backbone.state_dict().values():  # as the runner does: ranks differ in seed
+            broadcast(tensor)
 
     def before_run(self, runner: Runner) -> None:
-        backbone = getattr(detector_of(runner), "backbone", None)
-        init = getattr(backbone, "init_cfg", None)
-        is_pretrained = isinstance(init, dict) and init.get("type") == "Pretrained"
-        if is_pretrained and not getattr(backbone, "is_init", False):
+        model = detector_of(runner)
+        backbone: Any = getattr(model, "backbone", None)
+        if "train" not in built_loops(runner) or getattr(backbone, "is_init", False):
+            return
+        if _pretrained_file(backbone):
             self.before_pretrained = _fingerprint(backbone)
+        elif not getattr(backbone, "pretrained", None):  # timm's flag
+            return
+        # The runner initialises the model before it loads, and skips a part that claims to be done.
+        # The model's own init_cfg must still come last, so nothing waits if there is one.
+        if (runner._load_from or runner._resume) and not getattr(model, "init_cfg", None):
+            self.waiting, backbone.is_init = backbone, True
 
     def before_train(self, runner: Runner) -> None:
+        if self.waiting is not None:  # there was no checkpoint to resume from
+            self._initialise_backbone()
+        self._check_pretrained(runner, "and the rest new")
+
+    def _check_pretrained(self, runner: Runner, remark: str) -> None:
         """mmengine only logs that a backbone's pretrained file is of another network."""
         if not self.before_pretrained:
             return
         backbone = detector_of(runner).backbone
         pairs = list(zip(self.before_pretrained, _fingerprint(backbone), strict=True))
-        source, changed = backbone.init_cfg["checkpoint"], sum(a != b for a, b in pairs)
+        source, changed = _pretrained_file(backbone), sum(a != b for a, b in pairs)
         if changed < len(pairs) / 2:
             raise InputError(
                 f"{source} has only {changed} of the backbone's {len(pairs)} weight matrices. It "
                 "is of another network, or needs model.backbone.init_cfg.prefix."
             )
-        runner.logger.info(f"Weights: the backbone's from {source}, and the rest new.")
+        runner.logger.info(f"Weights: the backbone's from {source}, {remark}.")
+
+
+def _pretrained_file(backbone: Any) -> str | None:
+    init = getattr(backbone, "init_cfg", None)
+    for step in init if isinstance(init, list) else [init]:
+        if isinstance(step, dict) and step.get("type") in ("Pretrained", PretrainedInit):
+            return step.get("checkpoint")
+    return None
 
 
 def _fingerprint(module: Any) -> list[float]:

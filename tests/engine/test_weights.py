@@ -1,12 +1,18 @@
+import sys
+from unittest import mock
+
 import pytest
 import torch
 from mmdet.datasets import CocoDataset
 
 from mmdino import zoo
 from mmdino.checkpoints import fitting
+from mmdino.checkpoints.class_axes import class_axes
+from mmdino.heads import DINOHead
+from mmdino.registry import MODELS
 from tests.exports import NAMES, each
 from tests.runs import listing, tiny_config
-from tests.support import build, edited, scramble, small_dense
+from tests.support import build, edited, narrow_dino, scramble, small_dense
 
 COCO = CocoDataset.METAINFO["classes"]
 FROZEN = {"optim_wrapper__optimizer__lr": 0}
@@ -100,3 +106,89 @@ def test_resuming_needs_a_run_of_the_same_classes(run, stored):
     assert "not the state of a run" in run.refusal("--resume", stored()[0])
     run.train()
     assert "their order differ" in run.refusal("--resume", **listing(NAMES[::-1]))
+
+
+class ScoreHead(DINOHead):
+    """With four classes, its box layer has as many rows as its class layer."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.score_head = torch.nn.Linear(self.embed_dims, self.num_classes)
+        self.box_head = torch.nn.Linear(self.embed_dims, 4)
+        self.prototypes = torch.nn.Parameter(torch.randn(2, self.num_classes))
+        self.pairs = torch.nn.Parameter(torch.randn(2 * self.num_classes))
+
+
+@pytest.fixture
+def score_head(monkeypatch):
+    monkeypatch.setitem(MODELS.module_dict, "ScoreHead", ScoreHead)
+    return "mmdino.ScoreHead"
+
+
+def test_a_users_class_layer_is_kept_by_name(run, stored, score_head):
+    path, before = stored(("cat", *NAMES[::-1]), bbox_head__type=score_head)
+    run.train(load_from=path, model__bbox_head__type=score_head, **FROZEN)
+    after = run.checkpoint()["state_dict"]
+    for name in ("bbox_head.score_head.weight", "bbox_head.score_head.bias"):
+        assert torch.equal(after[name], before[name][[3, 2, 1]])
+
+
+def test_class_tensors_are_told_from_others_of_their_shape(score_head):
+    config = narrow_dino(bbox_head={"type": score_head, "num_classes": 4})
+    model, before = build(config), scramble(build(config)).state_dict()
+    result = fitting.fit(before, model.state_dict(), "abcd", "dcba", class_axes(model, config, 4))
+    old, new = (
+        {k.removeprefix("bbox_head."): v for k, v in x.items()} for x in (before, result.state)
+    )
+    assert torch.equal(new["score_head.weight"], old["score_head.weight"].flip(0))
+    assert torch.equal(new["prototypes"], old["prototypes"].flip(1))
+    assert torch.equal(new["box_head.weight"], old["box_head.weight"])
+    assert result.fresh == ["bbox_head.pairs"]
+
+
+@pytest.fixture
+def imagenet(stored, tmp_path):
+    """The edits that give the backbone a pretrained file, the file, and its first convolution."""
+    state = {k.removeprefix("backbone."): v for k, v in stored()[1].items() if "backbone." in k}
+    torch.save(state, path := tmp_path / "imagenet.pth")
+    init = {"_delete_": True, "type": "Pretrained", "checkpoint": str(path)}
+    return {"model__backbone__init_cfg": init, **FROZEN}, path, state["conv1.weight"]
+
+
+def test_a_backbone_that_the_checkpoint_holds_is_not_fetched(run, stored, imagenet):
+    edits, file, _ = imagenet
+    file.unlink()
+    path, before = stored()
+    run.train(load_from=path, **edits)
+    run.train("--resume", train_cfg__max_epochs=2, load_from=path, **edits)
+    after = run.checkpoint("epoch_2.pth")["state_dict"]
+    assert torch.equal(after["backbone.conv1.weight"], before["backbone.conv1.weight"])
+
+
+def test_it_is_fetched_if_the_checkpoints_is_another_network(run, stored, imagenet):
+    edits, _, first = imagenet
+    path, before = stored(backbone__depth=50)
+    run.train(load_from=path, custom_hooks=[{"type": "EMAHook"}], **edits)
+    after = run.checkpoint()["state_dict"]
+    torch.testing.assert_close(after["backbone.conv1.weight"], first)
+    torch.testing.assert_close(after["level_embed"], before["level_embed"])
+
+
+def test_it_is_fetched_if_there_is_nothing_to_resume(run, imagenet):
+    run.train("--resume", **imagenet[0])
+    assert torch.equal(run.checkpoint()["state_dict"]["backbone.conv1.weight"], imagenet[2])
+
+
+def test_timms_weights_are_not_fetched_either(run, stored, monkeypatch):
+    def create_model(model_name, out_indices, pretrained, features_only):
+        fetched.append(pretrained)
+        network = build({"type": "ResNet", "depth": 18, "base_channels": 4, "out_indices": (2, 3)})
+        network.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
+        return network
+
+    fetched, backbone = [], {"_delete_": True, "type": "mmdino.TimmBackbone", "model_name": "any"}
+    monkeypatch.setitem(sys.modules, "timm", mock.Mock(create_model=create_model))
+    run.train(load_from=stored(backbone=backbone)[0], model__backbone=backbone)
+    assert not any(fetched)
+    run.train(load_from=stored()[0], model__backbone=backbone)
+    assert sum(fetched) == 1
