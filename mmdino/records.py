@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -29,10 +29,15 @@ class Targets:
     pixels: Tensor  # (B, M, 4) corners in pixels
     counts: tuple[int, ...]
     sizes: tuple[Size, ...]
+    samples: Sequence[Any] = ()  # mmdet's, if known: a user's matching cost may read any field
 
     @classmethod
     def pad(
-        cls, labels: Sequence[Tensor], pixels: Sequence[Tensor], sizes: Sequence[Size]
+        cls,
+        labels: Sequence[Tensor],
+        pixels: Sequence[Tensor],
+        sizes: Sequence[Size],
+        samples: Sequence[Any] = (),
     ) -> "Targets":
         pad = torch.nn.utils.rnn.pad_sequence
         return cls(
@@ -40,6 +45,7 @@ class Targets:
             widen(pad([corners.reshape(-1, 4) for corners in pixels], batch_first=True)),
             tuple(map(len, labels)),
             tuple(sizes),
+            samples,
         )
 
     @cached_property

@@ -4,6 +4,7 @@ from typing import Any
 
 from mmdet.models import ResNet
 
+from mmdino.errors import InputError
 from mmdino.registry import MODELS
 
 
@@ -16,6 +17,10 @@ class ResNetDC5(ResNet):
     """
 
     def __init__(self, **config: Any) -> None:
+        for fixed in sorted(config.keys() & {"strides", "dilations"}):
+            raise InputError(f"ResNetDC5 has no option '{fixed}', which it sets itself.")
+        if config.get("num_stages", 4) != 4:
+            raise InputError("ResNetDC5 dilates the fourth stage, so num_stages must be 4.")
         super().__init__(strides=(1, 2, 2, 1), dilations=(1, 1, 1, 2), **config)
         for conv in (self.layer4[0].conv1, self.layer4[0].conv2):
             if conv.kernel_size == (3, 3):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mmdino.layers.dense_attention import fused_attention
 from mmdino.layers.linear import Linear
 from mmdino.registry import MODELS
+from mmdino.section import Section
 
 NORM_EPS = 1e-6
 
@@ -76,6 +77,15 @@ class DINOv2(BaseModule):
         init_cfg: Any = None,
     ) -> None:
         super().__init__(init_cfg)
+        sizes = {"embed_dims": embed_dims, "num_layers": num_layers, "num_heads": num_heads}
+        sizes |= {"patch_size": patch_size, "pretrain_img_size": pretrain_img_size}
+        options = Section("model.backbone", sizes | {"frozen_layers": frozen_layers})
+        for name in sizes:
+            options.count(name)
+        options.count("pretrain_img_size", least=patch_size)
+        options.count("frozen_layers", least=0)
+        if embed_dims % num_heads:
+            raise options.error("num_heads", f"a divisor of embed_dims, {embed_dims}")
         self.embeddings = Embeddings(embed_dims, patch_size, pretrain_img_size // patch_size)
         blocks = nn.ModuleList(Block(embed_dims, num_heads) for _ in range(num_layers))
         self.encoder = _named(layer=blocks)

@@ -7,7 +7,9 @@ import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmdino.errors import InputError
 from mmdino.registry import MODELS
+from mmdino.section import Section
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -32,6 +34,9 @@ class TimmBackbone(BaseModule):
         **options: Any,
     ) -> None:
         super().__init__(init_cfg)
+        if not isinstance(out_indices, Sequence):
+            given = Section("model.backbone", {"out_indices": out_indices})
+            raise given.error("out_indices", "a tuple of whole numbers")
         self.pretrained, self.norm_eval = pretrained, norm_eval
         self.options = {"model_name": model_name, "out_indices": tuple(out_indices), **options}
         self.network = self._create(pretrained=False)
@@ -40,14 +45,16 @@ class TimmBackbone(BaseModule):
             torch.tensor(values).view(-1, 1, 1)
             for values in (IMAGENET_MEAN, IMAGENET_STD, own["mean"], own["std"])
         )
-        self.register_buffer("gain", std / own_std, persistent=False)
-        self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
+        for name, term in (("gain", std / own_std), ("shift", (mean - own_mean) / own_std)):
+            # Channels that are not red, green and blue all get the mean of those three's.
+            is_rgb = options.get("in_chans", len(term)) == len(term)
+            self.register_buffer(name, term if is_rgb else term.mean(), persistent=False)
 
     def _create(self, pretrained: bool) -> Any:
         try:
             import timm
         except ImportError as error:
-            raise ImportError('TimmBackbone needs timm: pip install ".[timm]"') from error
+            raise InputError('TimmBackbone needs timm: pip install ".[timm]"') from error
         return timm.create_model(**self.options, pretrained=pretrained, features_only=True)
 
     def init_weights(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmdet.models.layers import CdnQueryGenerator as StockGenerator
 from mmengine.logging import print_log
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -15,12 +16,14 @@ from mmdino.boxes import logit
 from mmdino.denoising.groups import Grouping, attention_mask
 from mmdino.denoising.noise import move_and_resize, move_corners
 from mmdino.layers.embedding import table_of
+from mmdino.overriding import refuse_stock_methods
 from mmdino.records import DenoisingPlan, Divisor, Pairs, Queries, Targets
 from mmdino.registry import MODELS
 from mmdino.runtime import upload
 from mmdino.section import Section
 
 LOGIT_EPS = 1e-3
+INSTEAD = {"label": "draw or embed", "bbox": "draw or disturb", "": "forward"}
 
 
 class DenoisingGenerator(nn.Module):
@@ -43,6 +46,7 @@ class DenoisingGenerator(nn.Module):
         padding_in_loss: bool,
         divisor: Divisor,
     ) -> None:
+        refuse_stock_methods(type(self), DenoisingGenerator, [StockGenerator], INSTEAD)
         super().__init__()
         self.num_classes, self.grouping = num_classes, grouping
         self.relabel_probability = relabel_probability

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from mmdino.errors import InputError
 from mmdino.layers.stack import Layer
 from mmdino.runtime import is_compiling, torch_is_at_least
 
@@ -17,7 +18,7 @@ from mmdino.runtime import is_compiling, torch_is_at_least
 @torch.compiler.disable
 def _with_compiled_layers(model: Any, method: Callable[..., Any], *args: Any) -> Any:
     if not torch_is_at_least("2.6"):
-        raise RuntimeError(f"compile needs torch 2.6 or later, and this is {torch.__version__}.")
+        raise InputError(f"compile needs torch 2.6 or later, and this is {torch.__version__}.")
     for stack in (model.encoder, model.decoder):
         for layer in stack.modules():
             if isinstance(layer, Layer) and layer._compiled_call_impl is None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mmdino.detectors import stock_config
 from mmdino.detectors.base import SetDetector
+from mmdino.errors import InputError
 from mmdino.heads import DINOHead
 from mmdino.layers.anchor_decoder import Refinement
 from mmdino.layers.deformable_decoder import DeformableDecoder
@@ -63,7 +64,7 @@ class DeformableDetector(SetDetector):
 
     def select_levels(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         if len(maps) != self.num_feature_levels:
-            raise ValueError(
+            raise InputError(
                 f"The transformer has {self.num_feature_levels} levels, but the neck gives "
                 f"{len(maps)}. Set model.num_feature_levels to match."
             )

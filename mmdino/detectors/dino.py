@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdino.denoising import CdnQueryGenerator
+from mmdino.detectors import stock_config
 from mmdino.detectors.deformable import DeformableDetector
 from mmdino.layers.embedding import table_of
 from mmdino.layers.feed_forward import is_rowwise
@@ -45,9 +46,9 @@ class DINO(DeformableDetector):
             self.memory_trans_fc = nn.Linear(width, width)
             self.memory_trans_norm = nn.LayerNorm(width)
             nn.init.xavier_uniform_(self.memory_trans_fc.weight)
-        dn_cfg, classes = model.take("dn_cfg"), self.bbox_head.num_classes
-        self.dn_query_generator = (
-            None if dn_cfg is None else CdnQueryGenerator(classes, width, **dn_cfg)
+        classes = self.bbox_head.num_classes
+        self.dn_query_generator = stock_config.read_denoising(
+            model, CdnQueryGenerator, classes, width
         )
         model.close()
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from mmdino.denoising import DnQueryGenerator
+from mmdino.detectors import stock_config
 from mmdino.detectors.deformable import DeformableDetector
 from mmdino.layers.embedding import table_of
 from mmdino.layers.pyramid import Pyramid
@@ -29,12 +30,12 @@ class DNDeformableDETR(DeformableDetector):
             scores_proposals=False,
             first_size_bias=-2.0,
         )
-        dn_cfg, classes = model.take("dn_cfg"), self.bbox_head.num_classes
+        classes = self.bbox_head.num_classes
         # The last channel is left to the indicator, which is 0 in matching queries.
         self.query_embedding = nn.Embedding(self.num_queries, self.embed_dims - 1)
         self.anchor_embedding = nn.Embedding(self.num_queries, 4)
-        self.dn_query_generator = (
-            None if dn_cfg is None else DnQueryGenerator(classes, self.embed_dims, **dn_cfg)
+        self.dn_query_generator = stock_config.read_denoising(
+            model, DnQueryGenerator, classes, self.embed_dims
         )
         model.close()
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from mmdino.denoising import DnQueryGenerator
 from mmdino.detectors import stock_config
 from mmdino.detectors.dense import DenseDetector
+from mmdino.errors import InputError
 from mmdino.heads import DABDETRHead
 from mmdino.layers.anchor_decoder import Refinement
 from mmdino.layers.conditional_decoder import ConditionalDecoder
@@ -39,9 +40,9 @@ class DNDETR(DenseDetector):
         self.query_embedding = nn.Embedding(self.num_queries, 4)
         patterns = model.count("num_patterns", 0, least=0)
         self.patterns = nn.Embedding(patterns, width) if patterns else None
-        dn_cfg, classes = model.take("dn_cfg"), self.bbox_head.num_classes
-        self.dn_query_generator = (
-            None if dn_cfg is None else DnQueryGenerator(classes, width, **dn_cfg)
+        classes = self.bbox_head.num_classes
+        self.dn_query_generator = stock_config.read_denoising(
+            model, DnQueryGenerator, classes, width
         )
         model.close()
 
@@ -69,7 +70,7 @@ class DNDETR(DenseDetector):
         # mmengine would only log the spare tensor, and the model would then detect badly.
         table = f"{prefix}dn_query_generator.label_embedding.weight"
         if self.dn_query_generator is None and table in state_dict:
-            raise ValueError(
+            raise InputError(
                 "The checkpoint is DN-DETR's, whose queries start from its label table even at "
                 "inference, but model.dn_cfg is None. Use the config that it was trained with."
             )

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
+from mmdet.models import FPN, ChannelMapper
 from torch import nn
 
-from mmdino.backbones.probing import Level, probe
+from mmdino.backbones import SimpleFeaturePyramid
+from mmdino.backbones.probing import Level, levels_of, probe, try_out
+from mmdino.building import build_part, class_of, options_of
+from mmdino.errors import InputError
+from mmdino.registry import MODELS
 from mmdino.section import Section
 
 LEVEL_COUNTS = (
@@ -15,7 +20,6 @@ LEVEL_COUNTS = (
     "encoder.layer_cfg.self_attn_cfg.num_levels",
     "decoder.layer_cfg.cross_attn_cfg.num_levels",
 )
-COUNTED_NECKS = ("FPN", "PAFPN", "SimpleFeaturePyramid")  # others that take `num_outs`
 USUAL_LEVELS = 4
 COARSEST_STRIDE = 64  # the papers add one level of this stride to a backbone's
 
@@ -37,19 +41,8 @@ def _stated_levels(model: Section) -> tuple[str, int | None]:
             stated[f"model.{path}"] = Section("model", {path: value}).count(path)
     if len(set(stated.values())) > 1:
         listed = ", ".join(f"{path} is {value}" for path, value in stated.items())
-        raise ValueError(f"The numbers of levels differ: {listed}. Any that you omit will follow.")
+        raise InputError(f"The numbers of levels differ: {listed}. Any that you omit will follow.")
     return next(iter(stated.items()), ("", None))
-
-
-def _maps_of(backbone: nn.Module, needed: bool) -> list[Level]:
-    try:
-        return probe(backbone)
-    except Exception as error:  # as from a backbone that takes one size, or runs only on a GPU
-        if needed:
-            raise ValueError(
-                f"Cannot derive model.neck.in_channels from a trial of the backbone: {error}"
-            ) from error
-        return []
 
 
 def _derive(neck: dict[str, Any], maps: list[Level], pyramid: bool) -> int:
@@ -65,33 +58,85 @@ def _derive(neck: dict[str, Any], maps: list[Level], pyramid: bool) -> int:
 
 
 def _is_mapper(neck: Mapping[str, Any]) -> bool:
-    return str(neck["type"]).removeprefix("mmdet.") == "ChannelMapper"
+    return class_of(MODELS, neck, "model.neck") is ChannelMapper
 
 
-def plan_neck(model: Section, backbone: nn.Module, multi_scale: bool) -> NeckPlan:
+def _takes_count(neck: Mapping[str, Any]) -> bool:
+    """Whether `num_outs` is ours to fill in. Other necks with a default for it keep that."""
+    kind = class_of(MODELS, neck, "model.neck")
+    option = options_of(kind).get("num_outs")
+    return option is not None and (
+        option.default is option.empty or kind in (ChannelMapper, SimpleFeaturePyramid)
+    )
+
+
+def _lacks_inputs(neck: Any) -> bool:
+    if not isinstance(neck, Mapping) or neck.get("in_channels") is not None:
+        return False
+    return "in_channels" in options_of(class_of(MODELS, neck, "model.neck"))
+
+
+def _output_of(backbone: nn.Module, channels: int | None, needed: bool) -> Any:
+    """None if the backbone cannot be tried, as when it takes one size or runs only on a GPU."""
+    output, fault = None, "it does not give a tuple of (images, channels, height, width) maps"
+    try:
+        output = probe(backbone, channels)
+    except Exception as error:
+        fault = str(error)
+    if needed and not levels_of(output):
+        raise InputError(
+            f"Cannot derive model.neck.in_channels from a trial of the backbone: {fault}"
+        )
+    return output
+
+
+def _count_outputs(neck: nn.Module, config: Any, inputs: Any) -> int:
+    """0 if a trial cannot tell. Each neck has its own idea of `in_channels`, so it is tried."""
+    try:
+        return len(levels_of(try_out(neck, inputs)))
+    except Exception as error:
+        given = config.get("in_channels") if isinstance(config, Mapping) else None
+        channels = [level.channels for level in levels_of(inputs)]
+        miscounted = isinstance(error, AssertionError | IndexError) and (
+            isinstance(given, list | tuple) and len(given) != len(channels)
+        )
+        # The trial may also fail by its small size, or for want of a GPU, which is no fault.
+        if channels and (miscounted or "channel" in str(error)):
+            stated = f"in_channels is {given}" if given else "type needs other maps"
+            follows = isinstance(neck, ChannelMapper | FPN) and given is not None
+            raise InputError(
+                f"model.neck.{stated}, but the backbone gives {channels}. "
+                + ("Omit it, and it will follow." if follows else f"The neck raises {error!r}.")
+            ) from error
+    return 0
+
+
+def build_neck(
+    model: Section, backbone: nn.Module, multi_scale: bool, image_channels: int | None
+) -> tuple[nn.Module | None, NeckPlan]:
     path, stated = _stated_levels(model) if multi_scale else ("", None)
-    neck = model.take("neck")
-    given = neck.get("in_channels") if isinstance(neck, Mapping) else []
-    maps = _maps_of(backbone, needed=given is None)
-    if not isinstance(neck, Mapping):  # none, or a list of necks
-        return NeckPlan(neck, 0, stated or (len(maps) if maps and not neck else USUAL_LEVELS))
+    config, first, levels = model.take("neck"), 0, USUAL_LEVELS
+    derived = _lacks_inputs(config)
+    output = _output_of(backbone, image_channels, needed=derived)
+    maps = levels_of(output)
+    if config is None:
+        return None, NeckPlan(None, 0, stated or len(maps) or USUAL_LEVELS)
 
-    neck, first = dict(neck), -1 if given is None and not multi_scale else 0
-    channels = [level.channels for level in maps]
-    if given is None:
-        levels = _derive(neck, maps[first:], pyramid=multi_scale and stated != 1)
-    elif maps and isinstance(given, list | tuple) and list(given) != channels:
-        raise ValueError(
-            f"model.neck.in_channels is {given}, but the backbone gives {channels}. Omit it, and "
-            "it will follow."
-        )
-    else:
-        levels = len(given) if _is_mapper(neck) else USUAL_LEVELS
-    if stated and _is_mapper(neck) and stated < len(maps):
-        raise ValueError(
-            f"{path} is {stated}, but the backbone gives {len(maps)} maps. Choose fewer with "
-            "model.backbone.out_indices."
-        )
-    if _is_mapper(neck) or str(neck["type"]).split(".")[-1] in COUNTED_NECKS:
-        neck.setdefault("num_outs", stated or levels)
-    return NeckPlan(neck, first, stated or levels)
+    if isinstance(config, Mapping):  # and not a list of necks
+        config = dict(config)
+        if derived:
+            first = 0 if multi_scale else -1
+            levels = _derive(config, maps[first:], pyramid=multi_scale and stated != 1)
+        elif _is_mapper(config) and isinstance(config["in_channels"], list | tuple):
+            levels = len(config["in_channels"])
+        if stated and _is_mapper(config) and stated < len(maps):
+            raise InputError(
+                f"{path} is {stated}, but the backbone gives {len(maps)} maps. Choose fewer with "
+                "model.backbone.out_indices."
+            )
+        if _takes_count(config):
+            config.setdefault("num_outs", stated or levels)
+    neck = build_part(MODELS, config, "model.neck")
+    if output is not None:
+        levels = _count_outputs(neck, config, output[first:] if first else output) or levels
+    return neck, NeckPlan(config, first, stated or levels)

@@ -1,13 +1,18 @@
 """mmdet's nested model dicts -> our typed options and our classes. The defaults are mmdet's."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from mmcv.cnn import build_activation_layer
+from mmengine.logging import print_log
 from torch import nn
 
+from mmdino.building import blaming
+from mmdino.denoising import CdnQueryGenerator, DnQueryGenerator
+from mmdino.errors import InputError
 from mmdino.heads import SetHead
 from mmdino.heads.detections import DetectionSettings
 from mmdino.layers.options import (
@@ -27,6 +32,7 @@ from mmdino.registry import MODELS, TASK_UTILS
 from mmdino.section import Section
 
 Head = TypeVar("Head", bound=SetHead)
+Generator = TypeVar("Generator", CdnQueryGenerator, DnQueryGenerator)
 
 
 def _ours(config: Any, path: str, registry: Any, wanted: type) -> tuple[Any, dict[str, Any]]:
@@ -34,33 +40,70 @@ def _ours(config: Any, path: str, registry: Any, wanted: type) -> tuple[Any, dic
 
     Under the default scope mmengine would resolve a bare name such as DINOHead to mmdet's class.
     """
-    if config is None:
-        raise ValueError(f"{path} is not set.")
+    if not isinstance(config, Mapping):
+        raise InputError(f"{path} must be a dict, not {config!r}.")
     arguments = {key: value for key, value in config.items() if key != "_scope_"}
     kind = arguments.pop("type", wanted)
-    name = kind.removeprefix("mmdet.") if isinstance(kind, str) else kind.__name__
-    is_ours = isinstance(kind, type) and issubclass(kind, wanted)
-    is_foreign = not isinstance(kind, str) and not kind.__module__.startswith("mmdet.")
-    found = kind if is_ours or is_foreign else registry.get(name)
+    if isinstance(kind, str):
+        name = kind.removeprefix("mmdet.")
+        kind = registry.parent.get(name) or registry.get(name)
+    else:
+        name = getattr(kind, "__name__", kind)
+    # A user may have put a class of their own in the place of mmdet's.
+    is_stock = isinstance(kind, type) and kind.__module__.startswith("mmdet.")
+    found = registry.get(kind.__name__) if is_stock else kind
     if not (isinstance(found, type) and issubclass(found, wanted)):
-        raise ValueError(
+        raise InputError(
             f"{path}.type is {name!r}, but must be {wanted.__name__!r} or a subclass of "
             f"mmdino's {wanted.__name__}."
         )
     return found, arguments
 
 
+def _drop(arguments: dict[str, Any], path: str, **sources: str) -> None:
+    """Options that stock mmdet accepts, and then overwrites."""
+    for key, source in sources.items():
+        if key in arguments:
+            del arguments[key]
+            message = f"{path}.{key} does nothing, as in mmdet: {source} takes its place."
+            print_log(message, "current", logging.WARNING)
+
+
 def read_head(model: Section, wanted: type[Head], width: int, **supplied: Any) -> Head:
     assigner = None
     if model.take("train_cfg"):
-        config = model.child("train_cfg").take("assigner")
-        kind, arguments = _ours(config, "model.train_cfg.assigner", TASK_UTILS, HungarianAssigner)
-        assigner = kind(**arguments)
-    kind, arguments = _ours(model.take("bbox_head"), "model.bbox_head", MODELS, wanted)
+        config, path = model.child("train_cfg").take("assigner"), "model.train_cfg.assigner"
+        kind, arguments = _ours(config, path, TASK_UTILS, HungarianAssigner)
+        with blaming(path):
+            assigner = kind(**arguments)
+    path = "model.bbox_head"
+    kind, arguments = _ours(model.take("bbox_head"), path, MODELS, wanted)
+    _drop(arguments, path, train_cfg="model.train_cfg", test_cfg="model.test_cfg")
     if arguments.setdefault("embed_dims", width) != width:
-        raise Section("model.bbox_head", arguments).error("embed_dims", _same_width(width))
-    detection = DetectionSettings.read(model.child("test_cfg"))
-    return kind(assigner=assigner, detection=detection, **supplied, **arguments)
+        raise Section(path, arguments).error("embed_dims", _same_width(width))
+    supplied |= {"assigner": assigner, "detection": DetectionSettings.read(model.child("test_cfg"))}
+    _refuse_supplied(arguments, path, supplied)
+    with blaming(path):
+        return kind(**supplied, **arguments)
+
+
+def _refuse_supplied(arguments: Mapping[str, Any], path: str, supplied: Iterable[str]) -> None:
+    for key in sorted(arguments.keys() & supplied):
+        raise InputError(f"{path} has no option '{key}': the detector supplies it.")
+
+
+def read_denoising(
+    model: Section, kind: type[Generator], classes: int, width: int
+) -> Generator | None:
+    config = model.take("dn_cfg")
+    if config is None:
+        return None
+    if not isinstance(config, Mapping):
+        raise model.error("dn_cfg", "a dict or None")
+    arguments, path = dict(config), "model.dn_cfg"
+    _drop(arguments, path, embed_dims="the model's width", num_matching_queries="model.num_queries")
+    _refuse_supplied(arguments, path, ["num_classes"])
+    return kind(classes, width, **arguments)
 
 
 def _same_width(width: int) -> str:
@@ -110,6 +153,11 @@ def read_norm(section: Section, width: int) -> Callable[[], nn.Module]:
     return lambda: nn.LayerNorm(width, eps).requires_grad_(trained)
 
 
+def _build_activation(config: Any, path: str) -> nn.Module:
+    with blaming(path):
+        return build_activation_layer(config)
+
+
 def _read_stack(stack: Section, layer: Section, width: int) -> StackOptions:
     ffn = layer.child("ffn_cfg")
     _check_width(ffn, width)
@@ -118,12 +166,12 @@ def _read_stack(stack: Section, layer: Section, width: int) -> StackOptions:
     ffn.choice("add_identity", True)
     ffn.choice("dropout_layer", None)
     ffn.choice("layer_scale_init_value", 0)
-    activation = dict(ffn.take("act_cfg", {"type": "ReLU", "inplace": True}))
+    activation = ffn.take("act_cfg", {"type": "ReLU", "inplace": True})
     feed_forward = FeedForwardOptions(
         ffn.count("feedforward_channels", 1024),
         ffn.count("num_fcs", 2, least=2),
         ffn.number("ffn_drop", 0, most=1),
-        partial(build_activation_layer, activation),
+        partial(_build_activation, activation, f"{ffn.path}.act_cfg"),
     )
     layers, checkpointed = stack.count("num_layers"), stack.count("num_cp", -1, least=-1)
     if checkpointed > layers:

@@ -4,15 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from mmdet.models import DABDETRHead, DETRHead, DINOHead
 from mmengine import dist
 from mmengine.model import BaseModule
 from torch import Tensor
 
+from mmdino.building import build_part
+from mmdino.errors import InputError
 from mmdino.heads.detections import Detections, DetectionSettings
 from mmdino.heads.iou_aware import IoUAwareLoss
 from mmdino.heads.losses import Divisor, box_loss, class_loss
 from mmdino.heads.supervision import Supervision
 from mmdino.matching import HungarianAssigner
+from mmdino.overriding import refuse_stock_methods
 from mmdino.records import Decoded, DenoisingPlan, Outputs, Predictions, Size, Targets, box_scales
 from mmdino.registry import MODELS
 from mmdino.runtime import full_precision, is_float16_autocast, upload, widen
@@ -25,6 +29,12 @@ LOSS_CLS = dict(type="CrossEntropyLoss", bg_cls_weight=0.1, class_weight=1.0)
 LOSS_BBOX = dict(type="L1Loss", loss_weight=5.0)
 LOSS_IOU = dict(type="GIoULoss", loss_weight=2.0)
 PRIOR_LOGIT = -4.59511985013459  # of a 1% chance, where sigmoid classes start
+INSTEAD = {
+    "_init_layers": "__init__",
+    "loss": "loss(outputs, targets)",
+    "predict": "detect(predictions, sizes)",
+    "": "loss(outputs, targets), or the assigner's match",
+}
 
 
 class SetHead(BaseModule):
@@ -36,20 +46,32 @@ class SetHead(BaseModule):
         assigner: HungarianAssigner | None,
         detection: DetectionSettings | None,
     ) -> None:
+        refuse_stock_methods(type(self), SetHead, (DINOHead, DETRHead, DABDETRHead), INSTEAD)
+        if assigner is not None:
+            _check_assigner(type(assigner))
         super().__init__(init_cfg=options.take("init_cfg"))
         self.assigner, self.detection = assigner, detection or DetectionSettings()
         self.num_classes = options.count("num_classes")
         self.embed_dims = options.count("embed_dims", 256)
         self.sync_cls_avg_factor = options.flag("sync_cls_avg_factor", False)
 
-        loss_cls = dict(options.take("loss_cls", LOSS_CLS))
-        self.bg_cls_weight = 0.0
+        loss_cls = options.take("loss_cls", LOSS_CLS)
+        if not isinstance(loss_cls, Mapping):
+            raise options.error("loss_cls", "a dict")
+        loss_cls, self.bg_cls_weight = dict(loss_cls), 0.0
         if isinstance(weight := loss_cls.get("class_weight"), int | float):
-            self.bg_cls_weight = loss_cls.pop("bg_cls_weight", weight)
+            self.bg_cls_weight = Section(f"{options.path}.loss_cls", loss_cls).number(
+                "bg_cls_weight", weight
+            )
+            loss_cls.pop("bg_cls_weight", None)
             loss_cls["class_weight"] = [weight] * self.num_classes + [self.bg_cls_weight]
-        self.loss_cls = MODELS.build(loss_cls)
-        self.loss_bbox = MODELS.build(dict(options.take("loss_bbox", LOSS_BBOX)))
-        self.loss_iou = MODELS.build(dict(options.take("loss_iou", LOSS_IOU)))
+        self.loss_cls = _build_loss(loss_cls, f"{options.path}.loss_cls")
+        self.loss_bbox, self.loss_iou = (
+            _build_loss(options.take(name, default), f"{options.path}.{name}")
+            for name, default in (("loss_bbox", LOSS_BBOX), ("loss_iou", LOSS_IOU))
+        )
+        if not hasattr(self.loss_cls, "use_sigmoid"):
+            raise options.error("loss_cls", "a class loss, which has use_sigmoid")
         self.use_sigmoid = bool(self.loss_cls.use_sigmoid)
         self.cls_out_channels = self.num_classes + (not self.use_sigmoid)
 
@@ -67,7 +89,7 @@ class SetHead(BaseModule):
     def loss(self, outputs: Outputs, targets: Targets) -> dict[str, Tensor]:
         """The terms of every layer, under mmdet's names."""
         if self.assigner is None:
-            raise ValueError("Losses need model.train_cfg.assigner, which the config lacks.")
+            raise InputError("Losses need model.train_cfg.assigner, which the config lacks.")
         layers, proposals, plan = outputs
         prefixes = [f"d{layer}." for layer in range(len(layers.boxes) - 1)] + [""]
         matching = layers
@@ -122,6 +144,22 @@ class SetHead(BaseModule):
         if plan.divisor == "mean_boxes":
             return divisors + [plan.copies * mean[1]] * 2
         return divisors + (own[2:] if plan.divisor == "local_pairs" else [of_classes[2], mean[3]])
+
+
+def _build_loss(config: Any, path: str) -> Any:
+    loss = build_part(MODELS, config, path)
+    if type(loss).__module__.startswith("mmdet."):  # which would only object in the first step
+        Section(path, config).choice("reduction", "mean", "sum", "none")
+    return loss
+
+
+def _check_assigner(kind: type[HungarianAssigner]) -> None:
+    """`assign` serves stock heads alone, so a subclass that changes it must change `match` too."""
+    if kind.assign is not HungarianAssigner.assign and kind.match is HungarianAssigner.match:
+        raise InputError(
+            f"{kind.__name__} overrides assign, which mmdino's heads never call. In place of "
+            "assign, override match(predictions, targets, may_overflow, matches)."
+        )
 
 
 def _stacks(

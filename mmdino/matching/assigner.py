@@ -1,16 +1,19 @@
 """The Hungarian assigner."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
-from mmdet.models.task_modules import AssignResult, BaseAssigner
+from mmdet.models.task_modules import AssignResult, BaseAssigner, IoUCost
 from mmengine.structures import InstanceData
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from mmdino.matching.costs import total_cost
+from mmdino.building import build_part
+from mmdino.errors import InputError
+from mmdino.matching.costs import batched_form, total_cost
 from mmdino.records import Pairs, Predictions, Targets
 from mmdino.registry import TASK_UTILS
 from mmdino.runtime import full_precision, run_tasks, upload, widen
@@ -56,6 +59,17 @@ def _finite(costs: NDArray[Any], may_overflow: bool) -> NDArray[Any]:
     )
 
 
+def _build_cost(config: Any, path: str) -> Any:
+    cost = build_part(TASK_UTILS, config, path)
+    if not callable(cost):
+        raise InputError(f"{path}.type is {type(cost).__name__}, which is not a matching cost.")
+    if type(cost) is IoUCost:  # which would only object in the first step
+        Section(path, config).choice("iou_mode", "giou", "iou", "iof")
+    if batched_form(cost) and not isinstance(cost.weight, Real):
+        raise Section(path, config).error("weight", "a number")
+    return cost
+
+
 @TASK_UTILS.register_module()
 class HungarianAssigner(BaseAssigner):
     """Gives each box the one query that makes the summed `match_costs` least.
@@ -68,10 +82,13 @@ class HungarianAssigner(BaseAssigner):
     ) -> None:
         options = Section("model.train_cfg.assigner", {"early_matches": early_matches})
         self.early_matches = options.count("early_matches")
-        configs = [match_costs] if isinstance(match_costs, Mapping) else match_costs
+        configs = match_costs if isinstance(match_costs, list | tuple) else [match_costs]
         if not configs:
-            raise ValueError("HungarianAssigner needs at least one of match_costs.")
-        self.match_costs = [TASK_UTILS.build(dict(config)) for config in configs]
+            raise InputError("HungarianAssigner needs at least one of match_costs.")
+        self.match_costs = [
+            _build_cost(config, f"{options.path}.match_costs.{index}")
+            for index, config in enumerate(configs)
+        ]
 
     @torch.no_grad()
     def match(
@@ -99,7 +116,7 @@ class HungarianAssigner(BaseAssigner):
     ) -> AssignResult:
         """mmdet's interface, for one image: `scores` are logits and `bboxes` corners in pixels."""
         if self.early_matches > 1:
-            raise ValueError("early_matches needs one of mmdino's heads, which know their layers.")
+            raise InputError("early_matches needs one of mmdino's heads, which know their layers.")
         labels = gt_instances.labels
         gt_inds = labels.new_zeros(len(pred_instances), dtype=torch.long)
         assigned_labels = torch.full_like(gt_inds, -1)

@@ -13,6 +13,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdino.boxes import overlap, to_corners
+from mmdino.errors import InputError
 from mmdino.records import Predictions, Targets
 from mmdino.registry import TASK_UTILS
 from mmdino.runtime import upload
@@ -87,7 +88,7 @@ class StableCost:
         options.close()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        raise TypeError("StableCost works only in mmdino's assigner, under one of its heads.")
+        raise InputError("StableCost works only in mmdino's assigner, under one of its heads.")
 
 
 def _stable(cost: StableCost, predictions: Predictions, targets: Targets) -> Tensor:
@@ -118,14 +119,16 @@ def _one_by_one(cost: Any, predictions: Predictions, targets: Targets) -> Tensor
     pixels = to_corners(predictions.boxes) * targets.scales
     costs = pixels.new_zeros(layers, images, targets.labels.shape[1], queries)
     for image, (count, size) in enumerate(zip(targets.counts, targets.sizes, strict=True)):
-        truth = InstanceData(
-            bboxes=targets.pixels[image, :count], labels=targets.labels[image, :count]
-        )
+        truth, meta = InstanceData(), {"img_shape": size}
+        if targets.samples:
+            sample = targets.samples[image]
+            truth, meta = sample.gt_instances.new(), sample.metainfo
+        truth.bboxes, truth.labels = targets.pixels[image, :count], targets.labels[image, :count]
         for layer in range(layers if count else 0):
             found = InstanceData(
                 scores=predictions.logits[layer, image], bboxes=pixels[layer, image]
             )
-            matrix = cost(pred_instances=found, gt_instances=truth, img_meta={"img_shape": size})
+            matrix = cost(pred_instances=found, gt_instances=truth, img_meta=meta)
             costs[layer, image, :count] = matrix.T
     return costs
 
