@@ -25,7 +25,7 @@ def diverged(sign: str, samples: Iterable[Any] = ()) -> FloatingPointError:
         where += f", on {some(paths)}"
     return FloatingPointError(
         f"Training diverged{where}: {sign}. Lower optim_wrapper.optimizer.lr or warm it up, and "
-        "start again from the last checkpoint."
+        "go on from the last checkpoint with --resume."
     )
 
 

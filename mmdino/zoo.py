@@ -9,10 +9,12 @@ import mmdet
 import mmengine
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
+from mmengine.utils import get_object_from_string
 from torch import Tensor
 
 from mmdino.checkpoints.fitting import DERIVED
-from mmdino.registry import MODELS
+from mmdino.errors import InputError
+from mmdino.registry import MODELS, TASK_UTILS
 
 CONFIGS = Path(__file__).parent / ".mim" / "configs"
 STOCK_CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
@@ -49,6 +51,33 @@ def published() -> dict[str, tuple[Path, str]]:
 def make_ours(model: dict[str, Any]) -> None:
     if model["type"] in DROP_INS:
         model["type"] = f"mmdino.{model['type']}"
+
+
+def inner_detector(model: Mapping[str, Any]) -> Any:
+    """The config inside any wrapper for test-time augmentation, or for a teacher and a student."""
+    while isinstance(inner := model.get("module", model.get("detector")), Mapping):
+        model = inner
+    return model
+
+
+def _registered_name(kind: Any) -> Any:
+    if not isinstance(kind, str) or kind.count(".") < 2:
+        return kind
+    found, name = get_object_from_string(kind), kind.rpartition(".")[2]
+    for ours in (MODELS, TASK_UTILS):
+        if found is ours.parent.get(name):
+            return name
+        if found is ours.get(name):
+            return f"mmdino.{name}"
+    return kind
+
+
+def with_registered_names(part: Any) -> Any:
+    """The dump of a lazy-import config names each class by its module's whole path."""
+    if isinstance(part, Mapping):
+        named = {key: with_registered_names(value) for key, value in part.items()}
+        return named | ({"type": _registered_name(part["type"])} if "type" in part else {})
+    return type(part)(map(with_registered_names, part)) if isinstance(part, list | tuple) else part
 
 
 def stock_twin(model: Mapping[str, Any]) -> Any:
@@ -89,6 +118,6 @@ def build(model: Mapping[str, Any], state: Mapping[str, Tensor] | None = None) -
     }
     if any(problems.values()):
         lines = (f"These {fault}: {', '.join(names)}" for fault, names in problems.items() if names)
-        raise ValueError("\n".join(["Its tensors do not fit the model.", *lines]))
+        raise InputError("\n".join(["Its tensors do not fit the model.", *lines]))
     built.load_state_dict({**wanted, **state})
     return built

@@ -1,9 +1,12 @@
 """Training and testing a tiny DINO on an export, through our tools."""
 
 import uuid
+from typing import NamedTuple
 
 import pytest
 from mmengine.config import Config
+from mmengine.evaluator import Evaluator
+from mmengine.hooks import IterTimerHook
 
 from mmdino import zoo
 from mmdino.checkpoints.safe_read import read_checkpoint
@@ -54,7 +57,8 @@ class Run:
     def refusal(self, *flags, testing=None, **edits):
         with pytest.raises(SystemExit) as stopped:
             self.test(testing, *flags, **edits) if testing else self.train(*flags, **edits)
-        return str(stopped.value)
+        assert stopped.value.code == 1
+        return self.capsys.readouterr().err.rstrip()
 
     def checkpoint(self, name="epoch_1.pth"):
         return read_checkpoint(self.work_dir / name)
@@ -64,3 +68,43 @@ def listing(classes, stages=("train", "val", "test"), **options):
     """Edits that give these data sets a list of classes, and other options."""
     options["metainfo"] = {"_delete_": True, "classes": classes}
     return {f"{s}_dataloader__dataset__{k}": v for s in stages for k, v in options.items()}
+
+
+def files_in(folder):
+    """The content of each file that a run wrote, less its bookkeeping."""
+    paths = (
+        p for p in folder.rglob("*") if p.is_file() and p.name not in (".run.lock", "run.json")
+    )
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def scripted_validation(monkeypatch, scores):
+    """The next validations score these in turn, and later ones what they earn."""
+    remaining, before_val_epoch = list(scores), IterTimerHook.before_val_epoch
+
+    def scripted(hook, runner):
+        before_val_epoch(hook, runner)
+        evaluator = runner.val_evaluator
+        score = {"coco/bbox_mAP": remaining.pop(0)} if remaining else {}
+        evaluator.evaluate = lambda size: Evaluator.evaluate(evaluator, size) | score
+
+    monkeypatch.setattr(IterTimerHook, "before_val_epoch", scripted)
+
+
+class Step(NamedTuple):
+    images: list
+    settings: list  # the rate and the decay of each parameter group
+
+
+def watch_steps(monkeypatch):
+    """A list that gets a Step for each training iteration from here on."""
+    steps, before_train_iter = [], IterTimerHook.before_train_iter
+
+    def watching(hook, runner, batch_idx, data_batch):
+        before_train_iter(hook, runner, batch_idx, data_batch)
+        groups = runner.optim_wrapper.param_groups
+        images = [sample.img_id for sample in data_batch["data_samples"]]
+        steps.append(Step(images, [(group["lr"], group["weight_decay"]) for group in groups]))
+
+    monkeypatch.setattr(IterTimerHook, "before_train_iter", watching)
+    return steps

@@ -13,6 +13,9 @@ default_hooks = dict(
     weights=dict(type="mmdino.WeightsHook"),
     divergence=dict(type="mmdino.DivergenceHook"),
     epoch_seed=dict(type="mmdino.EpochSeedHook"),
+    resume=dict(type="mmdino.ResumeHook"),
+    stop=dict(type="mmdino.StopHook"),
+    run_folder=dict(type="mmdino.RunFolderHook"),
     console=dict(type="mmdino.ConsoleHook"),
 )
 env_cfg = dict(

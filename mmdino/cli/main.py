@@ -1,14 +1,16 @@
 """The `mmdino` command."""
 
-import pickle
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from mmdino.cli import benchmark, convert, demo, detect, doctor, export, init
+from mmdino.cli import benchmark, convert, demo, detect, doctor, export, init, test, train
+from mmdino.cli.faults import plain_errors
 
 COMMANDS = {
     "demo": demo,
     "init": init,
+    "train": train,
+    "test": test,
     "detect": detect,
     "convert": convert,
     "export": export,
@@ -25,7 +27,5 @@ def main(argv: Sequence[str] | None = None) -> None:
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
     args = parser.parse_args(argv)
-    try:
+    with plain_errors(args.command):
         COMMANDS[args.command].run(args)
-    except (OSError, ValueError, pickle.UnpicklingError) as error:
-        parser.exit(1, f"mmdino {args.command}: {error}\n")

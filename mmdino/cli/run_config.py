@@ -1,69 +1,58 @@
-"""The arguments that `mim train` and `mim test` share, which are those of mmdet's tools."""
+"""From the command line to a runner."""
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config, DictAction
+import torch
+from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from torch import distributed
 
+from mmdino import zoo
 from mmdino.cli.overrides import apply_overrides
-from mmdino.config_text import FormattedOnce
+from mmdino.cli.safeguards import add_safeguards
+from mmdino.compat.runner import recast, set_device
+from mmdino.config_text import RunConfig, read_config
+from mmdino.engine.checks import ChecksHook
+from mmdino.engine.console import BriefStream
 from mmdino.errors import InputError
 
 
-def new_parser(description: str) -> ArgumentParser:
-    parser = ArgumentParser(description=description)
-    parser.add_argument("config", help="the config file")
-    parser.add_argument("--work-dir", help="where logs and results go (work_dirs/CONFIG)")
-    parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action=DictAction,
-        metavar="KEY=VALUE",
-        help="override settings, as in train_cfg.max_epochs=3 or key='[a,b]'",
-    )
-    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
-    parser.add_argument("--local-rank", "--local_rank", type=int, default=0)
-    return parser
-
-
-def read_config(args: Namespace) -> Config:
+def config_of(args: Namespace, stage: str) -> Config:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    config = Config.fromfile(args.config)
-    if not Config._is_lazy_import(args.config):
-        config = FormattedOnce(config._cfg_dict, config.text, config.filename)
+    path = zoo.locate(args.config)
+    config = recast(read_config(path), RunConfig)
     apply_overrides(config, {"launcher": args.launcher, **(args.cfg_options or {})})
-    default = str(Path("work_dirs", Path(args.config).stem))
-    config.work_dir = args.work_dir or config.get("work_dir") or default
+    needed = ["model", f"{stage}_dataloader", f"{stage}_cfg"]
+    if missing := [key for key in needed if config.get(key) is None]:
+        raise InputError(f"{path} cannot {stage}, because it sets no {' or '.join(missing)}.")
+    config.work_dir = args.work_dir or config.get("work_dir") or str(Path("work_dirs", path.stem))
+    _choose_device(args.device, config.launcher)
     return config
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, FloatingPointError) as error:
-        raise SystemExit(f"mmdino: {error}") from error
-
-
-def _add_our_hooks(config: Config) -> None:
-    """A stock config whose model became ours gets the safeguards that our own configs have."""
-    from mmdino import zoo
-
-    hooks = config.setdefault("default_hooks", {})
-    for name, hook in zoo.load("_base_/runtime.py").default_hooks.items():
-        if hook.type.startswith("mmdino.") and name not in hooks:
-            config.default_hooks[name] = hook
-    if (config.default_hooks.checkpoint or {}).get("type") == "CheckpointHook":
-        config.default_hooks.checkpoint.type = "mmdino.CheckpointHook"
+def _choose_device(name: str | None, launcher: str) -> None:
+    if name is None:
+        if get_device() == "mps":  # it lacks gradients that training needs
+            set_device("cpu")
+        return
+    kind, _, number = name.partition(":")
+    usable = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.backends.mps.is_available()}
+    if not (number or "0").isdecimal() or int(number or 0) >= usable.get(kind, 0):
+        names = ["cpu", *(f"cuda:{index}" for index in range(usable["cuda"]))]
+        raise InputError(f"--device is {name!r}, but this machine has {', '.join(names)}.")
+    if number and launcher != "none":
+        raise InputError(f"The launcher gives each process its own GPU, so use --device {kind}.")
+    if kind == "cuda" and number:
+        torch.cuda.set_device(int(number))
+    set_device(kind)
 
 
 def _join_on_the_cpu(config: Config) -> None:
@@ -75,23 +64,20 @@ def _join_on_the_cpu(config: Config) -> None:
     config.model_wrapper_cfg = {**(config.get("model_wrapper_cfg") or wrapper), "device_ids": None}
 
 
-def build_runner(config: Config, stages: Sequence[str]) -> Runner:
-    """A runner whose inputs for these stages have been checked."""
-    from mmdino.engine.checks import ChecksHook
-    from mmdino.engine.console import BriefStream
-
-    if str(config.model.get("module", config.model)["type"]).startswith("mmdino."):
-        _add_our_hooks(config)
+def build_runner(config: Config) -> Runner:
+    add_safeguards(config)
     if config.launcher == "pytorch" and get_device() == "cpu":
         _join_on_the_cpu(config)
-    console = (config.get("default_hooks") or {}).get("console")
+    console = config.default_hooks.get("console")
     stream: Any = BriefStream(sys.stdout) if console and console.get("brief", True) else sys.stdout
     with redirect_stdout(stream):  # the logger keeps the stream that it was made with
         runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
     runner.logger.info(f"The full log and the config are in {runner.log_dir}")
+    return runner
+
+
+def check_inputs(runner: Runner, stages: Sequence[str]) -> None:
+    stages = [stage for stage in stages if runner.cfg.get(f"{stage}_cfg") is not None]
     for hook in runner.hooks:
         if isinstance(hook, ChecksHook):
-            hook.check(
-                runner, [stage for stage in stages if config.get(f"{stage}_cfg") is not None]
-            )
-    return runner
+            hook.check(runner, stages)

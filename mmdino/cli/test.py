@@ -1,35 +1,52 @@
-"""`mim test mmdino`."""
+"""Score a checkpoint on the config's test set. `mim test mmdino` runs this too."""
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
-from mmdet.engine.hooks.utils import trigger_visualization_hook
-from mmdet.evaluation import DumpDetResults
 from mmengine.config import Config
 
-from mmdino.cli.run_config import build_runner, new_parser, plain_errors, read_config
+from mmdino.cli.faults import plain_errors
+from mmdino.cli.run_arguments import add_run_arguments
+from mmdino.errors import InputError
 
 
-@plain_errors()
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = new_parser("Evaluate a detector.")
-    parser.add_argument("checkpoint", help="a file, a URL or hf://owner/name")
-    parser.add_argument("--out", help="a .pkl file to write the predictions to")
-    parser.add_argument("--show", action="store_true", help="show each image's detections")
-    parser.add_argument("--show-dir", help="draw the detections into WORK_DIR/TIMESTAMP/SHOW_DIR")
-    parser.add_argument("--wait-time", type=float, default=2, help="seconds to show each image")
-    parser.add_argument(
-        "--tta", action="store_true", help="merge with flipped images (needs mmcv's compiled NMS)"
-    )
-    args = parser.parse_args(argv)
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+    add = parser.add_argument
+    add("checkpoint", nargs="?", help="a file, a work folder, a URL or hf://owner/name")
+    add("--checkpoint", dest="named", metavar="CHECKPOINT", help="the same, as mim spells it")
+    add("--out", help="a .pkl file to write the predictions to")
+    add("--show", action="store_true", help="show each image's detections")
+    add("--show-dir", help="draw the detections into WORK_DIR/TIMESTAMP/SHOW_DIR")
+    add("--wait-time", type=float, default=2, help="seconds to show each image")
+    add("--tta", action="store_true", help="merge with flipped images (needs mmcv's compiled NMS)")
+
+
+def run(args: Namespace) -> None:
+    from mmdet.engine.hooks.utils import trigger_visualization_hook
+    from mmdet.evaluation import DumpDetResults
+
+    from mmdino.cli.run_config import build_runner, check_inputs, config_of
+    from mmdino.engine.pairing import PairingHook
+    from mmdino.inference.models import weights_in
+
     if args.out and not args.out.endswith((".pkl", ".pickle")):
-        parser.error(f"--out must end in .pkl or .pickle, and {args.out} does not")
-    config = read_config(args)
-    config.load_from, config.resume = args.checkpoint, False
+        raise InputError(f"--out must end in .pkl or .pickle, and {args.out} does not.")
+    config = config_of(args, "test")
+    source = args.checkpoint or args.named or config.work_dir
+    if source == config.work_dir and not Path(source).is_dir():
+        raise InputError(f"Name a checkpoint, since there is no run in {source}.")
+    config.load_from = str(weights_in(Path(source))) if Path(source).is_dir() else source
+    config.resume = False
+    pairing = PairingHook(config.pretty_text, overridden=list(args.cfg_options or ()))
     if args.show or args.show_dir:
         config = trigger_visualization_hook(config, args)
     if args.tta:
         _augment(config)
-    runner = build_runner(config, ["test"])
+    runner = build_runner(config)
+    runner.register_hook(pairing)
+    check_inputs(runner, ["test"])
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(args.out))
     runner.test()
@@ -46,3 +63,10 @@ def _augment(config: Config) -> None:
     merging = {"nms": {"type": "nms", "iou_threshold": 0.5}, "max_per_img": 100}
     wrapper = config.get("tta_model", {"type": "DetTTAModel", "tta_cfg": merging})
     config.model = {**wrapper, "module": config.model}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    with plain_errors("test"):
+        run(parser.parse_args(argv))

@@ -1,19 +1,23 @@
-"""`mim train mmdino`."""
+"""Train a detector. `mim train mmdino` runs this too."""
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.runner import Runner
 
-from mmdino.checkpoints.sources import latest_checkpoint
-from mmdino.cli.run_config import build_runner, new_parser, plain_errors, read_config
+from mmdino.cli.faults import plain_errors
+from mmdino.cli.run_arguments import add_run_arguments
+from mmdino.compat.runner import set_start
+from mmdino.errors import InputError
 
 LATEST = "auto"
 
 
-@plain_errors()
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = new_parser("Train a detector.")
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
     parser.add_argument("--amp", action="store_true", help="train in mixed precision, on a GPU")
     parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate to the total batch"
@@ -23,29 +27,70 @@ def main(argv: Sequence[str] | None = None) -> None:
         nargs="?",
         const=LATEST,
         metavar="CHECKPOINT",
-        help="go on from this checkpoint, or from the latest in the work folder if there is one",
+        help="go on from this checkpoint, or from the work folder's last if there is one",
     )
-    args = parser.parse_args(argv)
-    config = read_config(args)
-    if args.amp:
-        config.optim_wrapper.type = "AmpOptimWrapper"
-        config.optim_wrapper.setdefault("loss_scale", "dynamic")
-    cannot_mix = config.optim_wrapper.get("type") == "AmpOptimWrapper" and get_device() == "cpu"
-    if cannot_mix:
-        config.optim_wrapper.type = "OptimWrapper"
-        for option in ("loss_scale", "dtype", "use_fsdp"):
-            config.optim_wrapper.pop(option, None)
+
+
+def run(args: Namespace) -> None:
+    from mmdino.cli.run_config import build_runner, check_inputs, config_of
+    from mmdino.engine import RunFolderHook
+
+    config = config_of(args, "train")
+    stays_in_float32 = _apply_flags(args, config)
+    runner = build_runner(config)
+    folder_hooks = [hook for hook in runner.hooks if isinstance(hook, RunFolderHook)]
+    try:
+        for hook in folder_hooks:
+            hook.claim(runner)
+        if args.resume:
+            _resume(runner, args.resume)
+        check_inputs(runner, ["train", "val"])
+        if stays_in_float32:
+            runner.logger.info("Mixed precision needs a GPU, so this run is in float32.")
+        runner.train()
+    finally:
+        for hook in folder_hooks:
+            hook.release()
+
+
+def _apply_flags(args: Namespace, config: Config) -> bool:
+    """Returns whether mixed precision was asked for, and cannot be had."""
     if args.auto_scale_lr:
-        if "base_batch_size" not in config.get("auto_scale_lr", {}):
-            parser.error(f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}")
+        if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
+            raise InputError(
+                f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}"
+            )
         config.auto_scale_lr.enable = True
-    if args.resume:
-        latest = latest_checkpoint(Path(config.work_dir))
-        checkpoint = (latest and str(latest)) if args.resume == LATEST else args.resume
-        # With nothing to resume, the run starts as it would have: from `load_from`.
-        config.resume = checkpoint is not None
-        config.load_from = checkpoint or config.get("load_from")
-    runner = build_runner(config, ["train", "val"])
-    if cannot_mix:
-        runner.logger.info("Mixed precision needs a GPU, so this run is in float32.")
-    runner.train()
+    wrapper = config.get("optim_wrapper") or {}
+    if args.amp:
+        wrapper["type"] = "AmpOptimWrapper"
+        wrapper.setdefault("loss_scale", "dynamic")
+    if "AmpOptimWrapper" not in str(wrapper.get("type")) or get_device() != "cpu":
+        return False
+    wrapper["type"] = "OptimWrapper"
+    for option in ("loss_scale", "dtype", "use_fsdp"):
+        wrapper.pop(option, None)
+    return True
+
+
+def _resume(runner: Runner, source: str) -> None:
+    from mmdino.engine.ranks import on_first_rank
+    from mmdino.runs.folder import WorkFolder
+
+    if source != LATEST and not Path(source).is_dir():
+        set_start(runner, source, resume=True)
+        return
+    folder = runner.work_dir if source == LATEST else source
+    if last := on_first_rank(lambda: WorkFolder(folder).last()):
+        set_start(runner, str(last), resume=True)
+    elif source == LATEST:
+        runner.logger.info(f"{folder} has no checkpoint to resume, so the run starts.")
+    else:
+        raise InputError(f"{folder} has no checkpoint to resume.")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    with plain_errors("train"):
+        run(parser.parse_args(argv))

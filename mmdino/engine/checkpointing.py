@@ -1,12 +1,12 @@
 """Checkpoints that survive a kill at any moment."""
 
-from pathlib import Path
+import operator
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from mmengine import dist, fileio, hooks
+from mmengine import fileio, hooks
 from mmengine.runner import Runner
 
-from mmdino.config_text import literal
 from mmdino.errors import InputError
 from mmdino.files import write_atomically
 from mmdino.registry import HOOKS
@@ -32,8 +32,12 @@ class AtomicBackend(fileio.LocalBackend):
 
 @HOOKS.register_module()
 class CheckpointHook(hooks.CheckpointHook):
-    """Takes stock's options. Old files go only once the new one is whole on the disk."""
+    """Takes stock's options. Old files go only once the new one is whole on the disk.
 
+    Of two checkpoints with the same score, the later is the best.
+    """
+
+    rule_map = {"greater": operator.ge, "less": operator.le}  # noqa: RUF012
     backend_args: dict[str, Any] | None
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -43,13 +47,6 @@ class CheckpointHook(hooks.CheckpointHook):
         is_local = "://" not in str(self.out_dir) and not self.file_client_args
         if is_local and not self.backend_args:
             self.backend_args = {"backend": BACKEND}
-
-    def before_run(self, runner: Runner) -> None:
-        """The runner's copy of the config is read again to detect, and its text must stay text."""
-        name = Path(runner.cfg.filename or f"{runner.timestamp}.py").name
-        copy = Path(runner.work_dir, name)
-        if dist.is_main_process() and copy.suffix == ".py" and copy.exists():
-            write_atomically(literal(copy.read_text("utf-8")).encode(), copy)
 
     def _save_checkpoint(self, runner: Runner) -> None:
         super()._save_checkpoint(runner)
@@ -71,3 +68,47 @@ class CheckpointHook(hooks.CheckpointHook):
             if path.parent == Path(self.out_dir) and path not in current and path.is_file():
                 path.unlink()
         outdated.clear()
+
+
+def checkpoint_hook(runner: Runner) -> Any:
+    """Ours, stock's or a user's subclass; None if the run saves nothing."""
+    return next((hook for hook in runner.hooks if isinstance(hook, hooks.CheckpointHook)), None)
+
+
+def best_of(hook: Any) -> str | None:
+    """By the first metric in `save_best`."""
+    paths = getattr(hook, "best_ckpt_path_dict", {}).values()
+    return getattr(hook, "best_ckpt_path", None) or next(iter(paths), None)
+
+
+def forget_best(runtime_info: dict[str, Any], suffix: str | None = None) -> None:
+    """The next validation then gives the best, and the file of the old best stays."""
+    for key in list(runtime_info):
+        if key.startswith(("best_ckpt", "best_score")) and key.endswith(suffix or ""):
+            del runtime_info[key]
+
+
+def adopt_best(hook: Any, runner: Runner) -> None:
+    """A checkpoint names its run's best by an absolute path, which may be another folder's."""
+    if not hook.save_best or "://" in str(hook.out_dir):
+        return
+    paths = getattr(hook, "best_ckpt_path_dict", None)
+    for metric, stored in list(paths.items()) if paths else [("", hook.best_ckpt_path)]:
+        own = Path(hook.out_dir, PureWindowsPath(stored or "").name)
+        path = str(own) if own.is_file() else None
+        if path is None:
+            forget_best(runner.message_hub.runtime_info, metric)
+        if paths:
+            paths[metric] = path
+        else:
+            hook.best_ckpt_path = path
+
+
+def save_between_checkpoints(hook: Any, runner: Runner, name: str, meta: dict[str, Any]) -> None:
+    """Make a whole checkpoint the last, without counting it towards `max_keep_ckpts`."""
+    backend = {"file_client_args": hook.file_client_args, "backend_args": hook.backend_args}
+    has_schedule = runner.param_schedulers is not None
+    runner.save_checkpoint(
+        hook.out_dir, name, meta=meta, save_param_scheduler=has_schedule, **backend
+    )
+    hook.last_ckpt = hook.file_backend.join_path(hook.out_dir, name)

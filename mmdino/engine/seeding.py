@@ -8,6 +8,7 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmdino.compat.runner import restart_loading
 from mmdino.registry import HOOKS
 
 
@@ -24,7 +25,10 @@ class EpochSeedHook(Hook):
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         if sampler is not None and hasattr(sampler, "seed"):
             own = (runner.cfg.get("train_dataloader") or {}).get("sampler") or {}
-            sampler.seed = self.seed if own.get("seed") is None else own["seed"]
+            seed = self.seed if own.get("seed") is None else own["seed"]
+            if seed != sampler.seed:
+                sampler.seed = seed
+                restart_loading(runner.train_loop)
 
     def before_train_epoch(self, runner: Runner) -> None:
         entropy = [self.seed, runner.rank, runner.iter]

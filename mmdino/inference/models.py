@@ -8,16 +8,22 @@ from mmdet.datasets import CocoDataset
 from mmengine.config import Config
 
 from mmdino import zoo
+from mmdino.checkpoints.contents import classes_in
 from mmdino.checkpoints.safe_read import read_checkpoint
-from mmdino.checkpoints.sources import fetch, latest_checkpoint
+from mmdino.checkpoints.sources import fetch
+from mmdino.config_text import read_config
 from mmdino.conversion import convert
 from mmdino.conversion.model_folder import WEIGHTS
+from mmdino.data.reader import read_annotations
+from mmdino.errors import InputError
+from mmdino.runs import settings
+from mmdino.runs.folder import WorkFolder
 
 CONVERTED = {"detr-r50": "hf://facebook/detr-resnet-50"}
 
 
 class Trained(NamedTuple):
-    config: Config
+    config: Config  # of the detector itself, with every type in the model as a registered name
     state: dict[str, Any]
     classes: Sequence[str]
     weights: str  # where they came from
@@ -27,7 +33,7 @@ class Trained(NamedTuple):
 def find_model(name: str | Path) -> Trained:
     """A folder of that name comes before a published model."""
     if Path(name).is_dir():
-        return _read(_config_in(Path(name)), str(_weights_in(Path(name))))
+        return _from_folder(WorkFolder(name))
     if name in CONVERTED:
         converted = convert(CONVERTED[str(name)])
         assert converted.classes is not None
@@ -35,36 +41,51 @@ def find_model(name: str | Path) -> Trained:
         return Trained(converted.config, converted.state, converted.classes, address, {})
     published = zoo.published()
     if name in published:
-        return _read(*published[str(name)], CocoDataset.METAINFO["classes"])
+        config, address = published[str(name)]
+        state = read_checkpoint(fetch(address))["state_dict"]
+        return Trained(read_config(config), state, CocoDataset.METAINFO["classes"], address, {})
     raise FileNotFoundError(
         f"{name} is neither a folder nor a published model ({', '.join([*CONVERTED, *published])})."
         " `mmdino convert` makes a model folder from a checkpoint."
     )
 
 
-def _read(config: Path, weights: str, classes: Sequence[str] | None = None) -> Trained:
-    checkpoint = read_checkpoint(fetch(weights))
-    dataset_meta = checkpoint.get("meta", {}).get("dataset_meta", {})
-    classes = classes or dataset_meta.get("classes")
+def weights_in(path: Path) -> Path:
+    """A run's best or last checkpoint, or a model folder's weights."""
+    folder, converted = WorkFolder(path), path / WEIGHTS
+    has_run = folder.record is not None and folder.last() is not None
+    return converted if converted.exists() and not has_run else folder.weights()
+
+
+def _from_folder(folder: WorkFolder) -> Trained:
+    weights = weights_in(folder.path)
+    checkpoint = read_checkpoint(weights)
+    dataset_meta = dict(checkpoint.get("meta", {}).get("dataset_meta") or {})
+    record = folder.record if weights.name != WEIGHTS else None
+    classes = (record and record.classes) or classes_in(checkpoint) or dataset_meta.get("classes")
     if "state_dict" not in checkpoint or not classes:
-        raise ValueError(f"{weights} lacks weights or class names: `mmdino convert` it first.")
-    return Trained(Config.fromfile(config), checkpoint["state_dict"], classes, weights, dataset_meta)
+        raise InputError(f"{weights} lacks weights or class names: `mmdino convert` it first.")
+    trained = settings.stored_in(checkpoint)
+    config, state = read_config(folder.config(trained)), checkpoint["state_dict"]
+    if trained and not dataset_meta.get("category_ids"):
+        ids = (record and record.category_ids) or _category_ids(config, classes)
+        dataset_meta |= {"category_ids": tuple(ids)} if ids else {}
+    if "detector" in config.model:  # a teacher and a student
+        prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."
+        state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+    config.model = zoo.with_registered_names(zoo.inner_detector(config.model))
+    return Trained(config, state, tuple(classes), str(weights), dataset_meta)
 
 
-def _config_in(folder: Path) -> Path:
-    configs = sorted(folder.glob("*.py"))
-    if len(configs) != 1:
-        names = ", ".join(config.name for config in configs) or "none"
-        raise ValueError(f"{folder} must hold exactly one config (.py), and it has {names}.")
-    return configs[0]
-
-
-def _weights_in(folder: Path) -> Path:
-    """A model folder's weights; of a training run's, the best if it kept one, else the last."""
-    if (folder / WEIGHTS).exists():
-        return folder / WEIGHTS
-    if best := sorted(folder.glob("best_*.pth"), key=lambda path: path.stat().st_mtime):
-        return best[-1]
-    if latest := latest_checkpoint(folder):
-        return latest
-    raise FileNotFoundError(f"{folder} has no {WEIGHTS}, best_*.pth or epoch_*.pth.")
+def _category_ids(config: Config, classes: Sequence[str]) -> list[Any] | None:
+    """From the training file, for a checkpoint that does not store them."""
+    dataset = (config.get("train_dataloader") or {}).get("dataset") or {}
+    while "dataset" in dataset or "datasets" in dataset:
+        dataset = dataset.get("dataset") or dataset["datasets"][0]
+    if "ann_file" not in dataset or tuple(classes) == CocoDataset.METAINFO["classes"]:
+        return None
+    try:
+        ids = read_annotations(Path(dataset.get("data_root") or "", dataset["ann_file"])).categories
+    except InputError:  # the data need not be where the model is used
+        return None
+    return [ids.get(name) for name in classes]

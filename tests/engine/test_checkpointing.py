@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def stop_after(epoch, monkeypatch, run, **edits):
 
     def failing(content, path):
         if path.name.endswith(f"epoch_{epoch + 1}.pth"):
-            patch.setattr(checkpointing.os, "fsync", lambda _: sys.exit())
+            patch.setattr(os, "fsync", lambda _: sys.exit())
         write(content, path)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

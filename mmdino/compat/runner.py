@@ -1,0 +1,59 @@
+"""The private parts of mmengine's runner and loops that a run's hooks need."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.device import utils as device_utils
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+
+def start_of(runner: Runner) -> tuple[str | None, bool]:
+    """The checkpoint that the runner will load, and whether it resumes from it."""
+    return runner._load_from, runner._resume
+
+
+def set_start(runner: Runner, checkpoint: str | None, resume: bool) -> None:
+    runner._load_from, runner._resume = checkpoint, resume
+
+
+def around_training(runner: Runner, context: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Run the next training inside `context`. No hook is called when a run ends in an error."""
+    loop = runner.train_loop
+    run = loop.run
+
+    def wrapped() -> Any:
+        vars(loop).pop("run", None)
+        with context():
+            return run()
+
+    loop.run = wrapped
+
+
+def replace_batch_sampler(loader: DataLoader[Any], sampler: Any) -> None:
+    """DataLoader refuses the plain assignment, but reads the attribute anew for each epoch."""
+    vars(loader)["batch_sampler"] = sampler
+
+
+def restart_loading(loop: Any) -> None:
+    """End the workers that a loop has started, and go back to its sampler's first index."""
+    loader = loop.dataloader
+    vars(loader)["_iterator"] = None
+    if hasattr(loop, "dataloader_iterator"):  # a loop by iterations starts loading when it is built
+        sampler = getattr(loader.batch_sampler, "sampler", None)
+        if hasattr(sampler, "_indices_of_rank"):
+            sampler.indices = sampler._indices_of_rank()  # type: ignore[union-attr]
+        loop.dataloader_iterator = type(loop.dataloader_iterator)(loader)
+
+
+def set_device(kind: str) -> None:
+    """mmengine chooses a device when it is imported, and has no option for it."""
+    device_utils.DEVICE = kind
+
+
+def recast(config: Config, kind: type[Config]) -> Config:
+    """The same config as a subclass. Building a new one would import all that is lazy in it."""
+    object.__setattr__(config, "__class__", kind)
+    return config

@@ -1,0 +1,1 @@
+"""A work folder and the one run that owns it."""
