@@ -11,6 +11,7 @@ from hypothesis import settings
 from mmengine.config import config
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
+from mmengine.visualization import Visualizer
 
 import mmdino  # noqa: F401  (makes mmdet importable on mmcv-lite)
 from mmdino.demo.shapes import write_split
@@ -33,6 +34,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _same_start():
     MMLogger._instance_dict.clear()  # a logger keeps the captured stream of the test that made it
+    Visualizer._instance_dict.clear()  # and a visualizer keeps its folder
     init_default_scope("mmdet")
     torch.manual_seed(0)
 

@@ -1,5 +1,6 @@
 """Training and testing a tiny DINO on an export, through our tools."""
 
+import copy
 import uuid
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Run:
         config.work_dir = str(self.work_dir)
         # mmengine would reuse the logger and the visualizer of an earlier run with the same name.
         config.experiment_name = config.visualizer.name = uuid.uuid4().hex
-        config.merge_from_dict({key.replace("__", "."): value for key, value in edits.items()})
+        for key, value in copy.deepcopy(edits).items():
+            config.merge_from_dict({key.replace("__", "."): value})
         path = self.folder / "tiny.py"
         path.write_text(Config(config.to_dict(), format_python_code=False).pretty_text, "utf-8")
         return str(path)

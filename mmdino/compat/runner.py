@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import utils as device_utils
+from mmengine.registry import DATA_SAMPLERS
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
@@ -37,15 +38,25 @@ def replace_batch_sampler(loader: DataLoader[Any], sampler: Any) -> None:
     vars(loader)["batch_sampler"] = sampler
 
 
-def restart_loading(loop: Any) -> None:
-    """End the workers that a loop has started, and go back to its sampler's first index."""
+def restart_loading(loop: Any, seed: int | None = None) -> None:
+    """End the workers that a loop has started, and go back to its first batch."""
     loader = loop.dataloader
     vars(loader)["_iterator"] = None
-    if hasattr(loop, "dataloader_iterator"):  # a loop by iterations starts loading when it is built
-        sampler = getattr(loader.batch_sampler, "sampler", None)
-        if hasattr(sampler, "_indices_of_rank"):
-            sampler.indices = sampler._indices_of_rank()  # type: ignore[union-attr]
-        loop.dataloader_iterator = type(loop.dataloader_iterator)(loader)
+    options = loop.runner.cfg.get("train_dataloader")
+    if not (hasattr(loop, "dataloader_iterator") and options):
+        return
+    # A loop by iterations starts loading when it is built, and samplers remember what they gave.
+    seed = getattr(loader.batch_sampler.sampler, "seed", None) if seed is None else seed
+    known = {"dataset": loader.dataset, "seed": seed}
+    sampler = DATA_SAMPLERS.build(options.sampler, default_args=known)
+    if options.get("batch_sampler"):
+        known = {"sampler": sampler, "batch_size": options.batch_size}
+        replace_batch_sampler(
+            loader, DATA_SAMPLERS.build(options.batch_sampler, default_args=known)
+        )
+    else:
+        vars(loader)["sampler"] = loader.batch_sampler.sampler = sampler
+    loop.dataloader_iterator = type(loop.dataloader_iterator)(loader)
 
 
 def set_device(kind: str) -> None:
@@ -57,3 +68,9 @@ def recast(config: Config, kind: type[Config]) -> Config:
     """The same config as a subclass. Building a new one would import all that is lazy in it."""
     object.__setattr__(config, "__class__", kind)
     return config
+
+
+def visualizer_folders(runner: Runner) -> list[str]:
+    """A process has one visualizer of a name, which keeps the folder of the first run to use it."""
+    backends = getattr(runner.visualizer, "_vis_backends", {}).values()
+    return [folder for backend in backends if (folder := getattr(backend, "_save_dir", None))]

@@ -22,16 +22,19 @@ def is_by_epoch(runner: Runner) -> bool:
     return isinstance(runner.train_loop, EpochBasedTrainLoop)
 
 
+def progress(runner: Runner) -> int:
+    """In the unit that the loop counts."""
+    return int(runner.epoch if is_by_epoch(runner) else runner.iter)
+
+
 def is_validation_due(runner: Runner) -> bool:
     """Whether the loop validates on reaching the point that it is at."""
     loop = runner.train_loop
     if "val" not in built_loops(runner) or not hasattr(loop, "val_interval"):
         return False
-    done, most = runner.iter, runner.max_iters
-    if is_by_epoch(runner):
-        if runner.iter != runner.epoch * len(loop.dataloader):
-            return False
-        done, most = runner.epoch, runner.max_epochs
+    if is_by_epoch(runner) and runner.iter != runner.epoch * len(loop.dataloader):
+        return False
+    done, most = progress(runner), runner.max_epochs if is_by_epoch(runner) else runner.max_iters
     return done >= max(1, loop.val_begin) and (done % loop.val_interval == 0 or done == most)
 
 

@@ -11,12 +11,12 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdino.compat.runner import around_training, set_start, start_of
+from mmdino.compat.runner import around_training, set_start, start_of, visualizer_folders
 from mmdino.config_text import literal
 from mmdino.engine.checkpointing import adopt_best, best_of, checkpoint_hook
 from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import built_loops
-from mmdino.engine.position import is_validation_due
+from mmdino.engine.position import is_validation_due, progress
 from mmdino.engine.ranks import on_first_rank
 from mmdino.files import replacing, write_atomically
 from mmdino.registry import HOOKS
@@ -73,15 +73,15 @@ class RunFolderHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # every rank has read the checkpoint that may be about to move
-        validated_iter = on_first_rank(lambda: self._take_over(runner))
+        validated_at = on_first_rank(lambda: self._take_over(runner))
         if hook := checkpoint_hook(runner):
             adopt_best(hook, runner)
-        if validated_iter != runner.iter and is_validation_due(runner):
-            runner.logger.info("The run was stopped before this validation ended, so it is redone.")
+        if validated_at != progress(runner) and is_validation_due(runner):
+            runner.logger.info("The validation that was due at this checkpoint comes first.")
             runner.val_loop.run()
 
     def _take_over(self, runner: Runner) -> int:
-        """Returns the step of the last validation."""
+        """Returns the progress at the last validation."""
         folder, hook = WorkFolder(runner.work_dir), checkpoint_hook(runner)
         source, resumes = start_of(runner)
         start = Path(source).expanduser() if source and "://" not in source else None
@@ -100,8 +100,8 @@ class RunFolderHook(Hook):
                 record.last, record.checkpoints = start.name, [start.name]
         if hook and record.last:
             hook.last_ckpt = str(folder.path / record.last)
-        if record.validated_iter is None:
-            record.validated_iter = runner.iter
+        if record.validated_at is None:
+            record.validated_at = progress(runner)
         dataset = runner.train_dataloader.dataset
         record.classes = list(classes_of(dataset) or ())
         record.category_ids = list(getattr(dataset, "metainfo", {}).get("category_ids") or ())
@@ -110,7 +110,7 @@ class RunFolderHook(Hook):
             _write_configs(runner, folder)
         self.folder, self.record = folder, record
         record.write(folder.path)
-        return record.validated_iter
+        return record.validated_at
 
     def _make_room(self, runner: Runner, folder: WorkFolder, start: Path | None) -> bool:
         """Returns whether `start` was among the old run's files, and so was copied back."""
@@ -124,6 +124,8 @@ class RunFolderHook(Hook):
     def _set_aside(self, runner: Runner, folder: WorkFolder) -> Path | None:
         if target := set_aside(folder, in_use=Path(runner.log_dir)):
             runner.logger.info(f"The work folder held an earlier run, which is now in {target}")
+            for in_use in visualizer_folders(runner):
+                Path(in_use).mkdir(parents=True, exist_ok=True)
         return target
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
@@ -163,7 +165,7 @@ class RunFolderHook(Hook):
         self.update(runner)
 
     def after_val(self, runner: Runner) -> None:
-        self.update(runner, validated_iter=runner.iter)
+        self.update(runner, validated_at=progress(runner))
 
     def after_train(self, runner: Runner) -> None:
         self.update(runner, finished=True)

@@ -28,7 +28,7 @@ class EpochSeedHook(Hook):
             seed = self.seed if own.get("seed") is None else own["seed"]
             if seed != sampler.seed:
                 sampler.seed = seed
-                restart_loading(runner.train_loop)
+                restart_loading(runner.train_loop, seed)
 
     def before_train_epoch(self, runner: Runner) -> None:
         entropy = [self.seed, runner.rank, runner.iter]

@@ -23,7 +23,7 @@ class RunRecord:
         best: The checkpoint with the best validation score.
         last: The checkpoint that a resume goes on from.
         finished: Whether the schedule ran to its end.
-        validated_iter: The steps done at the latest validation, or at the start if none came since.
+        validated_at: The epochs done at the latest validation; in a loop by iterations, the steps.
         checkpoints: Every checkpoint of the run that is still on the disk.
         moving_to: Set while the run is being set aside, so that a kill cannot leave it in halves.
     """
@@ -34,7 +34,7 @@ class RunRecord:
     best: str | None = None
     last: str | None = None
     finished: bool = False
-    validated_iter: int | None = None
+    validated_at: int | None = None
     checkpoints: list[str] = field(default_factory=list)
     moving_to: str | None = None
 

@@ -42,3 +42,24 @@ def test_only_a_loss_scaler_may_overflow_and_not_for_ever(scaled):
         step(norm)
     with pytest.raises(FloatingPointError, match="the gradient's norm is inf"):
         step(math.inf)
+
+
+def test_overflows_are_counted_in_steps_of_the_optimiser():
+    hook, hub = DivergenceHook(), MessageHub("accumulating")
+    wrapper = SimpleNamespace(loss_scaler=SimpleNamespace(is_enabled=lambda: True))
+    runner = SimpleNamespace(message_hub=hub, optim_wrapper=wrapper)
+
+    def step(norm, loss=1.0):
+        for iteration in range(16):
+            wrapper.should_update = lambda last=iteration == 15: last
+            if wrapper.should_update():
+                hub.update_scalar("train/grad_norm", norm)
+            losses = {"loss": torch.tensor(loss if iteration == 3 else 1.0)}
+            hook.after_train_iter(runner, 0, {"data_samples": []}, losses)
+
+    for norm in [math.inf] * MOST_OVERFLOWS + [1.0]:
+        step(norm)
+    for _ in range(MOST_OVERFLOWS):
+        step(1.0, loss=math.nan)
+    with pytest.raises(FloatingPointError, match="the loss is nan, as in the 50 steps before"):
+        step(1.0, loss=math.nan)

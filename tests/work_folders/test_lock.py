@@ -13,9 +13,9 @@ from mmdino.runs.lock import LOCK, FolderLock
 
 # Its forked child outlives it, as a loader's worker can. It is spared the import of torch.
 HOLDER = """
-import os, runpy, sys, types
+import os, pathlib, runpy, sys, types
 sys.modules["mmdino.errors"] = types.SimpleNamespace(InputError=ValueError)
-held = runpy.run_path(sys.argv[1])["FolderLock"](__import__("pathlib").Path(sys.argv[2]), "first.py")
+held = runpy.run_path(sys.argv[1])["FolderLock"](pathlib.Path(sys.argv[2]), "first.py")
 if os.fork():
     print("locked", flush=True)
 sys.stdin.read()
