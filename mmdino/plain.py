@@ -4,10 +4,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from mmdino.compat.fake_tensors import FakeTensor
 from mmdino.compat.module_hooks import children_of, has_global_hooks, has_hooks, parameters_of
 
-# Subclasses of Tensor, such as quantised or sharded weights, implement only some operators.
-ORDINARY_TENSORS = (nn.Parameter, Tensor, type(None))
+# Subclasses of Tensor, such as quantised or sharded weights, implement only some operators. An
+# export stands fake tensors in for ordinary ones.
+ORDINARY_TENSORS = (nn.Parameter, Tensor, FakeTensor, type(None))
 
 
 class Plain:

@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.modules import module as modules
+from torch.utils.flop_counter import FlopCounterMode
 
 from mmdino.plain import Plain
+from mmdino.runtime import torch_is_at_least
 
 HOOKS = ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
 is_plain = Plain(nn.Sequential, nn.Linear)
@@ -30,3 +32,17 @@ def test_subclasses_other_forwards_and_other_tensors_count(monkeypatch):
     assert not any(map(is_plain, [patched, wrapped, subclassed, nn.Sequential(nn.Tanh())]))
     monkeypatch.setattr(nn.Linear, "forward", torch.sin)
     assert not is_plain(nn.Linear(1, 1))
+
+
+@pytest.mark.skipif(not torch_is_at_least("2.6"), reason="needs torch 2.6")
+def test_a_flop_count_and_an_export_see_the_fast_paths():
+    class Asking(nn.Sequential):
+        def forward(self, x):
+            answers.append(is_plain(self[0]))
+            return self[0](x)
+
+    module, answers = Asking(nn.Linear(1, 1)), []
+    with FlopCounterMode(display=False):
+        module(torch.ones(1))
+    torch.export.export(module, (torch.ones(1),), strict=False)
+    assert answers == [True, True]

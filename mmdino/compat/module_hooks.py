@@ -8,11 +8,17 @@ from torch.nn.modules import module as modules
 
 
 def has_global_hooks() -> bool:
-    return bool(
-        modules._global_forward_hooks
-        or modules._global_forward_pre_hooks
-        or modules._global_backward_hooks
-        or modules._global_backward_pre_hooks
+    """Those of torch's FLOP counter do not count: it must measure what runs without it."""
+    tables = (
+        modules._global_forward_hooks,
+        modules._global_forward_pre_hooks,
+        modules._global_backward_hooks,
+        modules._global_backward_pre_hooks,
+    )
+    return any(
+        getattr(hook, "__module__", None) != "torch.utils.module_tracker"
+        for table in tables
+        for hook in table.values()
     )
 
 

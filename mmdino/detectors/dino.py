@@ -72,7 +72,9 @@ class DINO(DeformableDetector):
         features = self._project(cells.tokens_at(cells.rows))
         logits, boxes = classify(features), cells.box_logits[cells.rows] + regress(features)
         best = best_cells(logits.amax(2), self.num_queries)[..., None]
-        features, logits, boxes = (x.take_along_dim(best, 1) for x in (features, logits, boxes))
+        features, logits, boxes = (
+            x.gather(1, best.expand(-1, -1, x.shape[2])) for x in (features, logits, boxes)
+        )
         return features, logits if scored else None, boxes
 
     def make_queries(self, memory: Pyramid, scored: bool) -> tuple[Queries, Predictions | None]:
