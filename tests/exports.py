@@ -1,7 +1,4 @@
-"""A small COCO-format export, and untidy forms of it that mean the same.
-
-"Row N" in the tests' docstrings is that case of ../shared/stock-faults.md.
-"""
+"""A small COCO-format export, and untidy forms of it that mean the same."""
 
 import json
 
@@ -13,11 +10,11 @@ WIDTH, HEIGHT = 64, 48
 
 
 class Export:
-    def __init__(self, folder, file="all.json", images="images", count=4):
+    def __init__(self, folder, file="all.json", images="images", count=4, seed=0):
         self.folder, self.file, self.images = folder, folder / file, folder / images
         self.images.mkdir(parents=True, exist_ok=True)
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(seed)
         content = {"images": [], "annotations": []}
         content["categories"] = [{"id": n, "name": name} for n, name in enumerate(NAMES, 1)]
         for image in range(1, count + 1):
@@ -70,7 +67,33 @@ def with_dummy(name):
     )
 
 
+def as_cvat(content):
+    """As CVAT exports objects that were drawn as masks."""
+    for entry in content["annotations"]:
+        mask = {"counts": [0, WIDTH * HEIGHT], "size": [HEIGHT, WIDTH]}
+        entry.update(iscrowd=1, segmentation=mask, attributes={"occluded": False, "rotation": 30})
+
+
+def an_entry_for_each_box(content):
+    images = {image["id"]: image for image in content["images"]}
+    content["images"] = [images[b["image_id"]] | {"id": b["id"]} for b in content["annotations"]]
+    for box in content["annotations"]:
+        box["image_id"] = box["id"]
+
+
+def everything_twice(content):
+    content["images"] += [
+        image | {"id": -image["id"], "file_name": f"./{image['file_name']}"}
+        for image in content["images"]
+    ]
+    content["annotations"] += [b | {"image_id": -b["image_id"]} for b in content["annotations"]]
+
+
 SAME_AS_CLEAN = {
+    "CVAT's masks": as_cvat,
+    "an image entry for each box": an_entry_for_each_box,
+    "everything twice": everything_twice,
+    "a rotation that is no angle": each("annotations", attributes=lambda _: {"rotation": "left"}),
     "byte-order mark": lambda content: json.dumps(content).encode("utf-8-sig"),
     "UTF-16": lambda content: json.dumps(content).encode("utf-16"),
     "categories reversed": lambda content: content["categories"].reverse(),

@@ -2,10 +2,12 @@
 
 import os
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
+VAL_SHARE = 0.2
 
 
 def _absolute(path: str) -> Path:
@@ -16,23 +18,44 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("data_dir", type=_absolute, help="an export of Roboflow, CVAT, Label Studio or COCO")
     add("--out", help="the config to write (the folder's name, with .py)")
-    add("--preset", choices=["r50", "small"], default="r50", help="small is for a CPU (r50)")
-    add("--weights", help="start from this checkpoint, model folder, work folder or model name")
+    add(
+        "--preset",
+        choices=["r50", "small"],
+        default="r50",
+        help="r50 starts from COCO weights and needs a GPU, or many hours; small suits a CPU, but "
+        "has no COCO weights (r50)",
+    )
+    add(
+        "--weights",
+        help="start from this checkpoint, model folder, work folder or model name. On everyday "
+        "photos COCO weights matter more than the preset, so give small --weights detr-r50",
+    )
+    add("--paper-losses", action="store_true", help="the DINO paper's losses and matching")
+    add(
+        "--flip",
+        action=BooleanOptionalAction,
+        help="mirror half of the training images (yes, unless class names tell left from right)",
+    )
     for split in SPLITS:
         add(f"--{split}", type=Path, metavar="FILE", help=f"the {split} annotations")
         add(f"--{split}-images", type=Path, metavar="DIR", help=f"the {split} images")
     add("--images", type=Path, metavar="DIR", help="the images of every split")
-    add("--val-share", type=float, default=0.2, help="to hold out if there is no val file (0.2)")
+    add("--val-share", type=float, help=f"to hold out if there is no val file ({VAL_SHARE})")
     add("--skip-bad-images", action="store_true", help="leave out missing and broken images")
+    add("--no-estimate", action="store_true", help="do not time a few steps of the model")
     add("--force", action="store_true", help="replace the config and the files written with it")
 
 
 def run(args: Namespace) -> None:
+    from mmdino.data.splitting import HoldOut
     from mmdino.errors import InputError
     from mmdino.finetuning.layouts import find_splits
-    from mmdino.finetuning.presets import PRESETS
+    from mmdino.finetuning.machine import describe_machine
+    from mmdino.finetuning.plan import make_plan
+    from mmdino.finetuning.start import find_start
     from mmdino.finetuning.survey import survey
-    from mmdino.finetuning.writing import own_folder, write_config
+    from mmdino.finetuning.templates import stored_hold_out
+    from mmdino.finetuning.writing import check_out, own_folder, write_config
 
     def located(path: Path) -> Path:
         """In the data's folder, or else from the current one."""
@@ -41,28 +64,24 @@ def run(args: Namespace) -> None:
 
     name = args.out or f"{args.data_dir.name}.py"
     out = _absolute(name)
-    if out.suffix != ".py":
-        raise InputError(f"--out must end in .py, and {name} does not.")
-    if not 0 < args.val_share < 1:
-        raise InputError(f"--val-share must be between 0 and 1, not {args.val_share}.")
-    for path in (out, own_folder(out)):
-        if path.exists() and not args.force:
-            raise FileExistsError(f"{path} exists. Name another --out, or replace it with --force.")
+    check_out(out, args.weights, args.force)
+    hold_out = stored_hold_out(out) or HoldOut(VAL_SHARE)
+    if args.val_share is not None:
+        if not 0 < args.val_share < 1:
+            raise InputError(f"--val-share must be between 0 and 1, not {args.val_share}.")
+        hold_out = replace(hold_out, val_share=args.val_share)
     files = {split: located(file) for split in SPLITS if (file := getattr(args, split))}
     folders = {split: getattr(args, f"{split}_images") or args.images for split in SPLITS}
     images = {split: located(folder) for split, folder in folders.items() if folder}
-    data = survey(find_splits(args.data_dir, files, images), args.val_share, args.skip_bad_images)
+    data = survey(find_splits(args.data_dir, files, images), hold_out, args.skip_bad_images)
     print(data.describe())
 
-    start = None
-    if args.weights:
-        from mmdino.finetuning.start import find_start
-
-        start = find_start(args.weights)
-        for assumption in start.converted.assumed:
-            print(f"{args.weights} does not record it, so this assumes {assumption}.")
-    sizes = write_config(out, data, PRESETS[args.preset], start)
-    if any(split.edited for split in data.splits.values()):
-        print(f"Wrote the splits to {own_folder(out)}. After relabelling, run this again.")
-    print(f"Wrote {name}: {sizes.queries} queries, {sizes.epochs} epochs. Next:")
-    print(f"    mim train mmdino {shlex.quote(name)}")
+    start = find_start(args.weights) if args.weights else None
+    for assumption in start.converted.assumed if start else ():
+        print(f"{args.weights} does not record it, so this assumes {assumption}.")
+    plan = make_plan(args.preset, data, start, args.paper_losses, args.flip)
+    write_config(out, plan, data)
+    print(*plan.said, sep="\n", flush=True)
+    print(describe_machine(out, args.preset, plan, data, timed=not args.no_estimate))
+    print(f"Wrote {name} and {own_folder(Path(name))}{os.sep}, which belong together. Next:")
+    print(f"    mmdino train {shlex.quote(name)}")

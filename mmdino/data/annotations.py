@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
-from mmdino.errors import InputError, closest, some
+from mmdino.errors import InputError, closest, counted, some
 
 Id = int | str
 MISSPELT = 0.8  # the least likeness at which two names are taken for one
@@ -47,7 +47,7 @@ def as_id(value: Any) -> Id:
         return int(value) if is_number else value
     if isinstance(value, Real) and float(value) % 1 == 0:
         return round(float(value))
-    raise ValueError(f"the id {value!r}, which is neither a whole number nor text")
+    raise InputError(f"{value!r} is neither a whole number nor text")
 
 
 def in_order(ids: Iterable[Id]) -> list[Id]:
@@ -71,6 +71,19 @@ class Annotations:
 
     def counts(self) -> Counter[str]:
         return Counter(b.name for picture in self.pictures for b in picture.boxes if not b.crowd)
+
+    def crowds(self) -> int:
+        return sum(box.crowd for picture in self.pictures for box in picture.boxes)
+
+    def remarks(self) -> list[str]:
+        """The notes, and the count of crowds."""
+        if not (crowds := self.crowds()):
+            return list(self.notes)
+        return [
+            *self.notes,
+            f"Left out of training and scoring {counted(crowds, 'crowd')}: boxes that have "
+            "'iscrowd' or 'ignore' set.",
+        ]
 
     def check_classes(self, classes: Sequence[str], trained_on: bool) -> None:
         """A list may leave out classes of the file, or add others, but not by a slip of the pen."""

@@ -4,30 +4,53 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mmdino.data.annotations import Annotations, Box, Picture
 from mmdino.errors import counted, some
 
+Array = NDArray[np.float64]
 SLACK = 1  # pixels by which labelling tools round past an edge
+FAR = 0.1  # of an image's side, past its edge
+ENOUGH = 10  # boxes, so that a few of them are a pattern and no slip
+
+
+def _misfits(low: Array, high: Array, size: Array, slack: Array | int) -> int:
+    return int(((high < low) | (low < -slack) | (high > size + slack)).any(1).sum())
 
 
 def wrong_box_format(pictures: Sequence[Picture]) -> list[str]:
-    """Signs that the numbers are not [x, y, width, height] in pixels."""
-    rows = [(*box.xywh, *(p.size or (np.inf, np.inf))) for p in pictures for box in p.boxes]
+    """Signs that the numbers are not [x, y, width, height] in pixels.
+
+    Another reading must explain nearly all that this one cannot, and may itself have a few slips.
+    """
+    rows = [(*b.xywh, *(p.size or (np.inf, np.inf)), b.area) for p in pictures for b in p.boxes]
     if not rows:
         return []
-    low, extent, size = np.hsplit(np.array(rows), 3)
+    low, extent, size, area = np.hsplit(np.array(rows), [2, 4, 6])
+    count = len(rows)
     fractions = (low <= 1).all(1) & ((extent > 0) & (extent <= 1)).all(1) & (extent < 1).any(1)
     if fractions.mean() > 0.01:
         return [
-            f"{counted(int(fractions.sum()), 'box')} of {len(rows):,} look normalised, such as "
+            f"{counted(int(fractions.sum()), 'box')} of {count:,} look normalised, such as "
             f"{list(rows[fractions.argmax()][:4])}. Multiply them by their image's size."
         ]
-    far_outside = (low + extent > 1.1 * size).any(1)
-    if far_outside.mean() > 0.2 and ((low <= extent) & (extent <= size + SLACK)).all():
+    corners = "The boxes look like corners (x1, y1, x2, y2):"
+    as_sizes = "read as [x, y, width, height],"
+    far = int((low + extent > (1 + FAR) * size).any(1).sum())
+    is_pattern = far > 0.2 * count or far >= max(ENOUGH, 0.02 * count)
+    if is_pattern and 4 * _misfits(low, extent, size, FAR * size) < far:
+        return [f"{corners} {as_sizes} {far:,} of {count:,} end far outside their image."]
+    between = (extent - low).clip(0).prod(1)
+    telling = np.isclose(area[:, 0], between, 1e-4) & (between < 0.9 * extent.prod(1))
+    if (telling := int(telling.sum())) > count / 2:
+        return [f"{corners} the 'area' of {telling:,} of {count:,} is that between them."]
+    past = int((low + extent > size + SLACK).any(1).sum())
+    is_pattern = past >= max(ENOUGH, 0.05 * count)
+    if is_pattern and 10 * _misfits(low - extent / 2, low + extent / 2, size, SLACK) < past:
         return [
-            f"The boxes look like corners (x1, y1, x2, y2): read as [x, y, width, height], "
-            f"{far_outside.sum():,} of {len(rows):,} end far outside their image."
+            f"The boxes look like centres and sizes (cx, cy, width, height): {as_sizes} {past:,} "
+            f"of {count:,} end outside their image."
         ]
     return []
 

@@ -1,17 +1,17 @@
 """mmdet's COCO data set on our reader."""
 
 import logging
-import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmdet.datasets import CocoDataset as StockCocoDataset
 from mmengine.logging import print_log
 
 from mmdino.data.annotations import Annotations, Id, Picture, as_name
-from mmdino.data.image_checks import upright_size
+from mmdino.data.image_files import check_files, drop_folders, fill_in_sizes, path_of
 from mmdino.data.reader import collector_paused, read_annotations
+from mmdino.data.splitting import take_part
 from mmdino.errors import InputError, counted, some
 from mmdino.registry import DATASETS
 
@@ -20,12 +20,32 @@ MANY = 0.05  # the share of boxes whose loss is worth a warning
 
 @DATASETS.register_module()
 class CocoDataset(StockCocoDataset):
-    """Takes stock's options. Labels follow `metainfo.classes` by name, or else the file's ids."""
+    """Takes stock's options. Labels follow `metainfo.classes` by name, or else the file's ids.
+
+    Args:
+        split: Use one part of the file, as in `dict(part="val", val_share=0.2)`. An image's name
+            decides its part, unless a list `always_train` or `always_val` has it.
+        bare_names: Drop the folders from the file's image names.
+        skip_bad_images: Leave out the images that are missing, broken or of the wrong size.
+        known_classes: Stop if the file has boxes of a class that is neither one of these nor in
+            `metainfo.classes`. By default such boxes are left out.
+    """
 
     METAINFO: dict[str, Any] = {}  # noqa: RUF012
 
-    def __init__(self, *args: Any, lazy_init: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        split: Mapping[str, Any] | None = None,
+        bare_names: bool = False,
+        skip_bad_images: bool = False,
+        known_classes: Sequence[str] | None = None,
+        lazy_init: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__(*args, lazy_init=True, **options)
+        self.split, self.known_classes = split, known_classes
+        self.bare_names, self.skip_bad_images = bare_names, skip_bad_images
         classes = self._metainfo.get("classes")
         self.lists_classes = classes is not None
         if classes is not None:
@@ -53,9 +73,10 @@ class CocoDataset(StockCocoDataset):
         super().full_init()
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        annotations = read_annotations(self.ann_file, self.backend_args)
+        annotations = self._read()
         classes = self._metainfo.setdefault("classes", tuple(annotations.categories))
         annotations.check_classes(classes, trained_on=not self.test_mode)
+        self._check_for_new_classes(annotations)
         if classes == StockCocoDataset.METAINFO["classes"]:
             self._metainfo.setdefault("palette", StockCocoDataset.METAINFO["palette"])
         self.dummies = annotations.dummies
@@ -65,9 +86,38 @@ class CocoDataset(StockCocoDataset):
         self._report(annotations, records)
         return records
 
+    def _read(self) -> Annotations:
+        annotations = read_annotations(self.ann_file, self.backend_args)
+        if self.bare_names:
+            drop_folders(annotations)
+        if self.split is not None:
+            annotations = take_part(annotations, self.split)
+        if self.skip_bad_images:
+            check_files(annotations, self._folder, skip_bad=True)
+        if not annotations.pictures:
+            notes = annotations.notes
+            raise InputError.of_all(f"No image of {self.ann_file} is left to use.", notes)
+        fill_in_sizes(annotations, self._folder)
+        return annotations
+
+    @property
+    def _folder(self) -> str:
+        return self.data_prefix.get("img") or ""
+
+    def _check_for_new_classes(self, annotations: Annotations) -> None:
+        if self.known_classes is None:
+            return
+        known = {*map(as_name, self.known_classes), *self._metainfo["classes"]}
+        if new := [repr(name) for name in annotations.counts() if name not in known]:
+            raise InputError(
+                f"{self.ann_file} has boxes of {some(new)}, which it lacked when the config was "
+                "written. Add them to the config's classes, or run `mmdino init` again. To leave "
+                "them out, set the data set's known_classes=None."
+            )
+
     def _record(self, picture: Picture, labels: dict[str, int]) -> dict[str, Any]:
-        path = os.path.join(self.data_prefix.get("img") or "", picture.file)  # noqa: PTH118  (may be a URL)
-        width, height = picture.size or upright_size(path)
+        assert picture.size is not None
+        path, (width, height) = path_of(picture, self._folder), picture.size
         instances = []
         for box in picture.boxes:
             x, y, w, h = box.xywh
@@ -87,7 +137,7 @@ class CocoDataset(StockCocoDataset):
         return record | {"height": height, "width": width, "instances": instances}
 
     def _report(self, annotations: Annotations, records: list[dict[str, Any]]) -> None:
-        classes, notes = self._metainfo["classes"], list(annotations.notes)
+        classes, notes = self._metainfo["classes"], annotations.remarks()
         kept = sum(not box["ignore_flag"] for record in records for box in record["instances"])
         counts = annotations.counts()
         unlisted = Counter({name: n for name, n in counts.items() if name not in classes})
@@ -98,7 +148,7 @@ class CocoDataset(StockCocoDataset):
             )
         if specks := counts.total() - unlisted.total() - kept:
             notes.append(f"Left out of training {counted(specks, 'box')} under a pixel across.")
-        lost = annotations.dropped + specks
+        lost = annotations.dropped + annotations.crowds() + specks
         is_alarming = lost > MANY * (lost + kept) or not (kept or self.test_mode)
         summary = f"{self.ann_file}: {counted(len(records), 'image')}, {counted(kept, 'box')}."
         level = logging.WARNING if is_alarming else logging.INFO

@@ -7,22 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Any, TypeVar
 
 from mmengine import fileio
 
+from mmdino.data import cvat
 from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id, as_name, in_order
 from mmdino.data.box_checks import drop_impossible_boxes, wrong_box_format
+from mmdino.data.repeats import join_entries
 from mmdino.errors import InputError, counted, some
 
 MOST_BYTES = 8 << 30
 FLAGS = {"0": False, "false": False, "none": False, "1": True, "true": True}
 
 Parsed = TypeVar("Parsed")
-
-
-class NotCocoError(InputError):
-    """JSON of some other kind, and not a COCO file with faults."""
 
 
 @contextmanager
@@ -40,7 +39,12 @@ def collector_paused() -> Iterator[None]:
 @collector_paused()
 def read_annotations(path: str | Path, backend_args: dict[str, Any] | None = None) -> Annotations:
     """Raises one InputError with all that is wrong in the file."""
-    return _Reader(str(path), load_json(path, backend_args)).read()
+    return parse_annotations(str(path), load_json(path, backend_args))
+
+
+@collector_paused()
+def parse_annotations(path: str, content: Any) -> Annotations:
+    return _Reader(path, content).read()
 
 
 def load_json(path: str | Path, backend_args: dict[str, Any] | None = None) -> Any:
@@ -57,69 +61,112 @@ def load_json(path: str | Path, backend_args: dict[str, Any] | None = None) -> A
         raise InputError(f"Cannot read {path} as JSON: {error}.") from error
 
 
-def _category(entry: dict[str, Any]) -> tuple[Id, str]:
-    if not isinstance(entry["name"], str | int) or entry["name"] == "":
-        raise ValueError(f"the name {entry['name']!r}")
-    return as_id(entry["id"]), as_name(entry["name"])
+def _field(entry: dict[str, Any], key: str, parse: Callable[[Any], Parsed]) -> Parsed:
+    try:
+        return parse(entry[key])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{key!r}: {error}") from error
 
 
-def _picture(entry: dict[str, Any]) -> Picture:
-    as_id(entry["id"])
-    if not isinstance(entry["file_name"], str):
-        raise ValueError(f"the file_name {entry['file_name']!r}")
-    width, height = (round(float(entry.get(side) or 0)) for side in ("width", "height"))
-    size = (width, height) if min(width, height) > 0 else None
-    return Picture(entry["id"], entry["file_name"].replace("\\", "/"), size, [])
+def _optional(entry: dict[str, Any], key: str, parse: Callable[[Any], Parsed]) -> Parsed | int:
+    """Blank counts as 0."""
+    return _field(entry, key, parse) if entry.get(key) else 0
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{brief(value)} is not text")
+    return value
+
+
+def _name(value: Any) -> str:
+    if not (name := as_name(value if isinstance(value, int) else _text(value))):
+        raise ValueError("it is blank")
+    return name
+
+
+def _number(value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{brief(value)} is not a number") from None
+    if not math.isfinite(number):
+        raise ValueError(f"{brief(value)} is not finite")
+    return number
+
+
+def _xywh(value: Any) -> tuple[float, float, float, float]:
+    if not isinstance(value, list) or len(value) != 4:
+        raise ValueError(f"{brief(value)} is not [x, y, width, height]")
+    x, y, width, height = map(_number, value)
+    return x, y, width, height
 
 
 def _flag(value: Any) -> bool:
     if isinstance(value, (int, float)):
         return bool(value)
     if str(value).lower() not in FLAGS:
-        raise ValueError(f"the flag {value!r}, which is neither 0 nor 1")
+        raise ValueError(f"{brief(value)} is neither 0 nor 1")
     return FLAGS[str(value).lower()]
+
+
+def _category(entry: dict[str, Any]) -> tuple[Id, str]:
+    return _field(entry, "id", as_id), _field(entry, "name", _name)
+
+
+def _picture(entry: dict[str, Any]) -> Picture:
+    _field(entry, "id", as_id)
+    width, height = (round(_optional(entry, side, _number)) for side in ("width", "height"))
+    size = (width, height) if min(width, height) > 0 else None
+    return Picture(entry["id"], _field(entry, "file_name", _text).replace("\\", "/"), size, [])
+
+
+def _check_lists(path: str, content: Any) -> None:
+    """A file of test images needs neither annotations nor categories."""
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is not in COCO's format: it is not an object with 'images'.")
+    needed = ("images", "categories") if content.get("annotations") else ("images",)
+    for part in ("images", "categories", "annotations"):
+        if (part in needed or content.get(part)) and not isinstance(content.get(part), list):
+            raise InputError(f"{path} is not in COCO's format: it has no list of {part!r}.")
 
 
 class _Reader:
     def __init__(self, path: str, content: Any) -> None:
-        parts = content if isinstance(content, dict) else {}
-        lists = parts.get("images"), parts.get("categories"), parts.get("annotations") or []
-        if not all(isinstance(part, list) for part in lists):
-            raise (InputError if "images" in parts and "annotations" in parts else NotCocoError)(
-                f"{path} is not in COCO's format, an object with lists of 'images', 'categories' "
-                "and 'annotations'."
-            )
-        self.path, self.content = path, content
+        _check_lists(path, content)
+        self.path, self.content, self.is_cvat = path, content, cvat.is_cvat(content)
         self.names: dict[Id, str] = {}
         self.problems: dict[str, list[str]] = defaultdict(list)  # the entries that have each
+        self.masks = self.turned = 0  # boxes that are read as CVAT means them
 
     def _entries(self, part: str, parse: Callable[[Any], Parsed]) -> Iterator[Parsed]:
         for index, entry in enumerate(self.content.get(part) or ()):
             try:
+                if not isinstance(entry, dict):
+                    raise InputError(f"{brief(entry)} is not an object")
                 yield parse(entry)
             except KeyError as error:
                 self.problems[f"No {error}"].append(f"{part}[{index}]")
-            except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            except InputError as error:
                 self.problems[f"Cannot use {part}"].append(f"{part}[{index}] ({error})")
 
     def _box(self, entry: dict[str, Any]) -> tuple[Id, Id, Box]:
-        bbox, category = entry["bbox"], as_id(entry["category_id"])
-        if not isinstance(bbox, list) or len(bbox) != 4:
-            raise ValueError(f"the bbox {bbox!r} is not [x, y, width, height]")
-        x, y, width, height = map(float, bbox)
-        if not math.isfinite(x + y + width + height):
-            raise ValueError(f"the bbox {bbox!r} is not finite")
+        xywh, category = _field(entry, "bbox", _xywh), _field(entry, "category_id", as_id)
         if category not in self.names:
-            raise ValueError(f"category_id {category!r} is none of {some(self.names)}")
-        area = float(entry.get("area") or 0)
+            raise InputError(f"category_id {category!r} is none of {some(self.names)}")
+        area, crowd = _optional(entry, "area", _number), _optional(entry, "iscrowd", _flag)
+        if crowd and self.is_cvat:  # which sets it on every mask, as COCO has RLE only for crowds
+            self.masks, crowd = self.masks + 1, False
         box = Box(
             self.names[category],
-            (x, y, width, height),
-            area if area > 0 else width * height,
-            _flag(entry.get("iscrowd", 0)) or _flag(entry.get("ignore", 0)),
+            xywh,
+            area if area > 0 else xywh[2] * xywh[3],
+            bool(_optional(entry, "ignore", _flag) or crowd),
             entry.get("segmentation"),
         )
-        return as_id(entry["image_id"]), category, box
+        if "attributes" in entry and (degrees := cvat.rotation_of(entry)):
+            self.turned, box = self.turned + 1, cvat.enclosing(box, degrees)
+        return _field(entry, "image_id", as_id), category, box
 
     def read(self) -> Annotations:
         for key, name in self._entries("categories", _category):
@@ -155,6 +202,16 @@ class _Reader:
                 f"Left out {counted(len(strays), 'box')} of images that the file does not list: "
                 f"ids {some(dict.fromkeys(strays))}."
             )
+        if self.masks:
+            found.notes.append(
+                f"Took {counted(self.masks, 'box')} with 'iscrowd' for objects, since CVAT sets it "
+                "on every mask. Give a real crowd 'ignore': 1."
+            )
+        if self.turned:
+            found.notes.append(
+                f"Replaced {counted(self.turned, 'rotated box')} by the upright ones around them."
+            )
+        join_entries(found)
         drop_impossible_boxes(found)
         return found
 
@@ -162,7 +219,7 @@ class _Reader:
         """Ids of one name are one class. Roboflow puts first a parent of all, with no boxes."""
         parents = {
             str(entry.get("supercategory"))
-            for entry in self.content["categories"]
+            for entry in self.content.get("categories") or ()
             if entry.get("supercategory") != entry["name"]
         }
         categories: dict[str, Id] = {}

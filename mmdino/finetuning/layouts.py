@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mmdino.data.annotations import Annotations
-from mmdino.data.reader import NotCocoError, read_annotations
-from mmdino.errors import InputError, some
+from mmdino.data.image_files import drop_folders
+from mmdino.data.reader import collector_paused, load_json, parse_annotations, read_annotations
+from mmdino.errors import InputError, counted, some
 
 OWN_FOLDER = "_mmdino"  # the ending of the folder that `init` writes beside a config
 WORDS = {
@@ -19,7 +20,7 @@ WORDS = {
 }
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 DEPTH = 3
-MOST_FILES = 200
+COCO_KEYS = re.compile(rb'"(images|annotations|categories)"')
 SAMPLES = 40
 NAME_THEM = "Name the files with --train, --val and --test."
 
@@ -28,7 +29,7 @@ NAME_THEM = "Name the files with --train, --val and --test."
 class Split:
     annotations: Annotations
     images: Path
-    edited: bool = False  # so that the config needs a file of its own
+    bare_names: bool = False  # whether the images were found without the file's folders
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -51,6 +52,27 @@ def _split_of(path: Path, root: Path) -> str | None:
     return None
 
 
+@collector_paused()
+def _read_if_boxes(file: Path) -> Annotations | str:
+    """The annotations, or why the file is no set of boxes. A set of boxes with faults raises."""
+    try:
+        content = load_json(file)
+    except InputError:
+        if file.is_file() and os.access(file, os.R_OK):
+            with file.open("rb") as stream:
+                if COCO_KEYS.search(stream.read(1 << 20)):
+                    raise
+        return "not readable as JSON"
+    if not (isinstance(content, dict) and "images" in content):
+        return "with no 'images'"
+    entries = content.get("annotations")
+    if not (isinstance(entries, list) and entries):
+        return "with no list of 'annotations'"
+    if not any(isinstance(entry, dict) and entry.get("bbox") for entry in entries):
+        return "whose annotations have no 'bbox'"
+    return parse_annotations(str(file), content)
+
+
 def _find_files(root: Path) -> dict[str, Annotations]:
     files = [
         folder / name
@@ -58,28 +80,39 @@ def _find_files(root: Path) -> dict[str, Annotations]:
         for name in names
         if name.lower().endswith(".json") and not name.startswith(OTHER_TASKS)
     ]
-    if len(files) > MOST_FILES:
-        raise InputError(
-            f"{root} has {len(files):,} JSON files, and COCO has one a split. {NAME_THEM}"
-        )
     found: dict[str | None, list[Annotations]] = defaultdict(list)
-    problems, others = [], []
+    others: dict[str, list[Path]] = defaultdict(list)
+    problems = []
     for file in files:
         try:
-            found[_split_of(file, root)].append(read_annotations(file))
-        except NotCocoError:
-            others.append(file.name)
+            read = _read_if_boxes(file)
         except InputError as error:
             problems.append(str(error))
+            continue
+        if isinstance(read, str):
+            others[read].append(file.relative_to(root))
+        else:
+            found[_split_of(file, root)].append(read)
     if problems:
         raise InputError("\n".join(problems))
+    notes = [
+        f"Passed over {counted(len(paths), 'file')} {reason}: {some(paths)}."
+        for reason, paths in others.items()
+    ]
+    if not found:
+        raise InputError.of_all(f"{root} has no file of boxes in COCO's format.", notes)
+    passed_over = {_split_of(root / path, root) for paths in others.values() for path in paths}
+    if "train" in passed_over and not found.keys() & {"train", None}:
+        raise InputError.of_all(f"{root} has no training file of boxes. {NAME_THEM}", notes)
+    splits = _by_split(found)
+    splits["train"].notes += notes
+    return splits
+
+
+def _by_split(found: Mapping[str | None, list[Annotations]]) -> dict[str, Annotations]:
     every = [annotations for each in found.values() for annotations in each]
-    if not every:
-        seen = f" These are in another: {some(others)}." if others else ""
-        raise InputError(f"{root} has no annotation file in COCO's format.{seen}")
     if len(every) == 1:
         return {"train": every[0]}
-    found = {split: each for split, each in found.items() if each}
     if "train" not in found or None in found or len(every) > len(found):
         paths = some([annotations.path for annotations in every], 10)
         raise InputError(f"Cannot tell which split each of these is: {paths}. {NAME_THEM}")
@@ -118,15 +151,10 @@ def _find_images(annotations: Annotations, root: Path, folders: list[Path]) -> S
 
 
 def _by_bare_names(annotations: Annotations, folder: Path) -> Split:
-    pictures = [p._replace(file=PurePosixPath(p.file).name) for p in annotations.pictures]
-    if len({p.file for p in pictures}) < len({p.file for p in annotations.pictures}):
-        raise InputError(
-            f"{annotations.path} has images of one name in several folders, "
-            f"and those folders are not in {folder}."
-        )
     note = f"Found the images by their names alone: {annotations.pictures[0].file} is not there."
-    notes = [*annotations.notes, note]
-    return Split(replace(annotations, pictures=pictures, notes=notes), folder, edited=True)
+    annotations.notes.append(note)
+    drop_folders(annotations)
+    return Split(annotations, folder, bare_names=True)
 
 
 def find_splits(

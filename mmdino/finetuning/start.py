@@ -5,26 +5,35 @@ from typing import NamedTuple
 
 from mmdino import zoo
 from mmdino.conversion import Converted, convert
+from mmdino.conversion.layouts import transformers_weights
+from mmdino.conversion.model_folder import CONFIG, WEIGHTS
+from mmdino.errors import InputError
 from mmdino.inference.models import CONVERTED, find_model
 
 
 class Start(NamedTuple):
+    name: str  # as the user gave it
     converted: Converted
-    address: str | None  # where a run can load the weights as they are; None if they were renamed
+    address: str | None  # a download that a run can load as it is; else `init` keeps a copy
 
 
 def find_start(weights: str) -> Start:
     """`weights` is anything that `mmdino detect` or `mmdino convert` takes."""
-    is_ours = Path(weights).is_dir() and not Path(weights, "model.safetensors").exists()
-    address: str | None
+    path = Path(weights).expanduser()
+    if path.name == WEIGHTS and path.is_file() and path.with_name(CONFIG).is_file():
+        path = path.parent  # a model folder's weights do not record their config
+    is_ours = path.is_dir() and not transformers_weights(path)
     if is_ours or weights in zoo.published():
-        config, state, classes, address, _ = find_model(weights)
-        zoo.make_ours(config.model)
-        converted = Converted("mmdet's", config, state, classes)
-        config.model.backbone.init_cfg = None
+        trained = find_model(path if is_ours else weights)
+        zoo.make_ours(trained.config.model)
+        if "decoder" not in trained.config.model:
+            raise InputError(f"{weights} is a {trained.config.model.type}, and not a DETR.")
+        converted = Converted("mmdet's", trained.config, trained.state, trained.classes)
+        converted.dataset_meta = trained.dataset_meta
+        trained.config.model.backbone.init_cfg = None
+        address = trained.weights
     else:
-        converted = convert(CONVERTED.get(weights, weights))
-        address = weights if converted.layout == "mmdet's" else None
-    if address is not None and "://" not in address:
-        address = str(Path(address).expanduser().absolute())
-    return Start(converted, address)
+        converted = convert(str(path) if path.exists() else CONVERTED.get(weights, weights))
+        address = weights if converted.layout == "mmdet's" else ""
+    # A local file may be moved, or set aside with its run by the very training that needs it.
+    return Start(weights, converted, address if "://" in address else None)

@@ -1,87 +1,66 @@
-"""Write the config, and the files that it needs beside it."""
+"""Write the config and its folder, all of it or none."""
 
-import json
-import textwrap
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from mmdino import zoo
-from mmdino.config_text import literal
 from mmdino.conversion.model_folder import CONFIG, WEIGHTS, write_model_folder
+from mmdino.errors import InputError
+from mmdino.files import write_atomically
 from mmdino.finetuning.layouts import OWN_FOLDER
-from mmdino.finetuning.presets import Preset, Sizes, choose_sizes, for_trained
-from mmdino.finetuning.start import Start
+from mmdino.finetuning.plan import Plan
 from mmdino.finetuning.survey import Survey
-
-TEMPLATE = """\
-# Written by `mmdino init`. Edit it freely; a run's work folder gets a copy with every setting.
-_base_ = {base}
-{load_from}
-metainfo = dict(classes={classes})
-model = dict(
-    num_queries={sizes.queries},  # the most boxes in an image: {most_boxes}
-    bbox_head=dict(num_classes=len(metainfo["classes"])),
-    test_cfg=dict(max_per_img={sizes.detections}),
-)
-train_cfg = dict(max_epochs={sizes.epochs}, val_interval={sizes.interval})
-default_hooks = dict(checkpoint=dict(interval={sizes.interval}))
-"""
-LOADER = """
-{stage}_dataloader = dict(
-    dataset=dict(
-        metainfo=metainfo,
-        data_root={images!r},
-        data_prefix=dict(img=""),
-        ann_file={file!r},
-    )
-)
-"""
-EVALUATOR = '{stage}_evaluator = dict(ann_file={stage}_dataloader["dataset"]["ann_file"])\n'
+from mmdino.finetuning.templates import base_text, user_text
 
 
 def own_folder(out: Path) -> Path:
     return out.with_name(out.stem + OWN_FOLDER)
 
 
-def _names(classes: tuple[str, ...]) -> str:
-    if len(repr(classes)) <= 70:
-        return repr(classes)
-    return "(\n" + textwrap.indent("".join(f"{name!r},\n" for name in classes), "    ") + ")"
+def check_out(out: Path, weights: str | None, force: bool) -> None:
+    if out.suffix != ".py":
+        raise InputError(f"--out must end in .py, and {out.name} does not.")
+    if "::" in out.name:
+        raise InputError(f"--out cannot be {out.name}: mmengine takes '::' for a package's name.")
+    if out.is_dir() or own_folder(out).is_file():
+        raise InputError(f"{out} must be a file, and {own_folder(out)} a folder.")
+    for path in (out, own_folder(out)):
+        if path.exists() and not force:
+            raise FileExistsError(f"{path} exists. Name another --out, or replace it with --force.")
+    if weights and out.name == CONFIG and out.exists():
+        source = Path(weights).expanduser().resolve()
+        if out.parent.resolve() in (source, source.parent):
+            raise InputError(f"{out} is the config of {weights}. Name another --out.")
 
 
-def write_config(out: Path, data: Survey, preset: Preset, start: Start | None) -> Sizes:
-    """`out` is absolute. It is written last, so a config that exists is whole."""
+def write_config(out: Path, plan: Plan, data: Survey) -> None:
+    """`out` is absolute. Files of the folder that `init` does not write are left as they are."""
     folder = own_folder(out)
-    if start is None:
-        base = zoo.load(preset.config)
-        base_text, load_from = f'__import__("mmdino").base_config("{preset.config}")', ""
-    else:
-        base = for_trained(preset, start.converted.config.model)
-        if start.address is None:
-            write_model_folder(replace(start.converted, config=base), folder)
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / CONFIG).write_text(literal(base.pretty_text), encoding="utf-8")
-        base_text = repr(str(folder / CONFIG))
-        load_from = f"load_from = {start.address or str(folder / WEIGHTS)!r}\n"
-    sizes = choose_sizes(preset, base, data)
-    text = TEMPLATE.format(
-        base=base_text,
-        load_from=load_from,
-        classes=_names(data.classes),
-        sizes=sizes,
-        most_boxes=data.most_boxes,
-    )
-    files = {name: split.annotations.path for name, split in data.splits.items()}
-    for name, split in data.splits.items():
-        if split.edited:
-            folder.mkdir(parents=True, exist_ok=True)
-            files[name] = str(folder / f"{name}.json")
-            Path(files[name]).write_text(json.dumps(split.annotations.as_coco()))
-    for stage in ("train", "val", "test"):
-        name = stage if stage in files else "val"
-        text += LOADER.format(stage=stage, images=str(data.splits[name].images), file=files[name])
-        text += EVALUATOR.format(stage=stage) if stage != "train" else ""
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(literal(text), encoding="utf-8")
-    return sizes
+    with ExitStack() as undo:
+        if not folder.exists():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
+        with TemporaryDirectory(dir=out.parent, prefix=".") as staging:
+            new = Path(staging, "new")
+            if plan.start and plan.start.address is None:
+                write_model_folder(replace(plan.start.converted, config=plan.base), new)
+            write_atomically(base_text(plan, data, folder).encode(), new / CONFIG)
+            write_atomically(user_text(plan, data, folder).encode(), new / "user.py")
+            places = {WEIGHTS: folder / WEIGHTS, CONFIG: folder / CONFIG, "user.py": out}
+            _swap(new, places, Path(staging))
+        undo.pop_all()
+
+
+def _swap(new: Path, places: Mapping[str, Path], aside: Path) -> None:
+    """The last place is emptied first and filled last, so while it exists the rest belong to it."""
+    moves = [(place, aside / name) for name, place in reversed(list(places.items()))]
+    moves += [(new / name, place) for name, place in places.items()]
+    with ExitStack() as undo:
+        for source, target in moves:
+            if source.exists():
+                source.replace(target)
+                undo.callback(target.replace, source)
+        undo.pop_all()

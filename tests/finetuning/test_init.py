@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -9,35 +10,11 @@ from mmengine.config import Config
 from mmdino import Detector, zoo
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
+from mmdino.finetuning.mirroring import mirrored_classes
 from mmdino.finetuning.presets import PRESETS, for_trained
 from tests.exports import NAMES, Export, each, with_dummy
-from tests.runs import tiny_config
+from tests.finetuning.configs import paths, write_tiny_model
 from tests.support import shared
-
-
-@pytest.fixture
-def init(tmp_path, capsys):
-    def call(folder, *flags):
-        main(["init", str(folder), "--out", str(tmp_path / "my.py"), *map(str, flags)])
-        return Config.fromfile(tmp_path / "my.py"), capsys.readouterr().out
-
-    return call
-
-
-@pytest.fixture
-def refusal(init, tmp_path, capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit):
-            init(*arguments)
-        return capsys.readouterr().err
-
-    return call
-
-
-def paths(config, stage):
-    dataset = DATASETS.build(config[f"{stage}_dataloader"].dataset)
-    return [dataset.get_data_info(n)["img_path"] for n in range(len(dataset))]
-
 
 LAYOUTS = {
     "Roboflow": [(f"{s}/_annotations.coco.json", s) for s in ("train", "valid", "test")],
@@ -68,8 +45,8 @@ def test_a_lone_file_is_split_the_same_whatever_its_order(init, tmp_path, prefix
     export.edit(each("images", file_name=(prefix + "{}").format))
     config, said = init(export.folder)
     train, val = paths(config, "train"), paths(config, "val")
-    assert len(val) == 4 and sorted(train + val) == sorted(map(str, export.images.iterdir()))
-    assert "val: 4 images" in said and "empty parent category cells" in said
+    assert 2 <= len(val) <= 6 and sorted(train + val) == sorted(map(str, export.images.iterdir()))
+    assert f"val: {len(val)} images" in said and "empty parent category cells" in said
     export.edit(lambda content: content["images"].reverse())
     assert set(paths(init(export.folder, "--force")[0], "val")) == set(val)
 
@@ -115,7 +92,7 @@ def test_sizes_follow_the_data(init, export):
     [
         ("bccd", 3, (205, 87, 72)),
         ("roboflow_chess", 13, (23, 6, 6)),
-        ("label_studio", 8, (9, 2, 2)),
+        ("label_studio", 8, (10, 1, 1)),
     ],
 )
 def test_real_exports(init, name, classes, images):
@@ -125,20 +102,13 @@ def test_real_exports(init, name, classes, images):
 
 
 def test_from_odd_names_and_given_weights_to_pictures(init, tmp_path, monkeypatch, capsys):
-    """Row 13 among others."""
     names = ("{{$HOME:x}} {{_base_.model}}", "a'\"\\\n)+exit()#", "红细胞 {{fileDirname}}")
     export = Export(tmp_path / "it's {{ odd }} $x", count=5)
     export.edit(each("categories", name=dict(zip(NAMES, names, strict=True)).get))
-    start = tmp_path / "start"
-    start.mkdir()
-    (config := tiny_config(Export(start))).dump(start / "config.py")
-    meta = {"dataset_meta": {"classes": NAMES}}
-    torch.save(
-        {"state_dict": zoo.build(config.model).state_dict(), "meta": meta}, start / "model.pth"
-    )
+    start = write_tiny_model(tmp_path / "start")
     monkeypatch.chdir(tmp_path)
     config, _ = init(export.folder.name, "--preset", "small", "--weights", "start")
-    assert config.metainfo.classes == names and config.load_from == str(start / "model.pth")
+    assert config.metainfo.classes == names
 
     monkeypatch.chdir(start)
     train_tool.main([str(tmp_path / "my.py"), "--cfg-options", "train_cfg.max_epochs=1"])
@@ -178,3 +148,136 @@ def test_a_trained_model_keeps_its_network_and_gets_a_gentle_rate(name, is_dino)
     assert has_recipe(config) == is_dino and config.optim_wrapper.optimizer.lr == 1e-4
     assert config.model.positional_encoding == model.positional_encoding
     assert (config.model.bbox_head == model.bbox_head) != is_dino
+
+
+def test_a_file_that_is_no_set_of_boxes_is_named_and_passed_over(init, export):
+    content = json.loads(export.file.read_bytes())
+    others = {
+        "settings.json": b"// a comment\n{}",
+        "empty.json": b"",
+        "train_log.json": b'{"loss": 1}\n{"loss": 2}',
+        "latin.json": '{"name": "\u00e9"}'.encode("cp1252"),
+        "results.json": content["annotations"],
+        "unlabelled.json": content | {"annotations": []},
+        "texts.json": {"images": content["images"], "annotations": [{"caption": "cells"}]},
+        "gallery.json": {"images": 4, "annotations": 8},
+    }
+    others |= {f"images/{n}.json": {"shapes": []} for n in range(250)}
+    for name, other in others.items():
+        (export.folder / name).write_bytes(
+            other if type(other) is bytes else json.dumps(other).encode()
+        )
+    config, said = init(export.folder)
+    assert config.train_dataloader.dataset.ann_file == str(export.file)
+    assert all(name in said for name in others if "/" not in name) and "251 files" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("val.json", lambda content: json.dumps(content)[:-20].encode(), "val.json as JSON"),
+        ("val.json", each("annotations", area=lambda _: "x"), "'area': 'x' is not a number"),
+        (
+            "val.json",
+            each("annotations", iscrowd=lambda _: 1),
+            "no usable boxes. Left out.* 8 crowds",
+        ),
+        (
+            "train.json",
+            each("annotations", bbox=None),
+            "no training file(?s:.*)no 'bbox': train.json",
+        ),
+    ],
+)
+def test_a_damaged_split_is_never_passed_over(refusal, tmp_path, name, change, message):
+    exports = {file: Export(tmp_path / "data", file) for file in ("train.json", "val.json")}
+    assert re.search(message, refusal(exports[name].edit(change).folder))
+
+
+def test_copies_of_training_images_are_counted(init, tmp_path):
+    train = Export(tmp_path / "data", "train/all.json", "train", count=6)
+    val = Export(tmp_path / "data", "val/all.json", "val", count=6, seed=1)
+    assert "too high" not in init(train.folder)[1]
+    for source, copy in (("1.jpg", "5.jpg"), ("2.jpg", "6.jpg"), ("3.jpg", "1.jpg")):
+        shutil.copy(train.images / source, val.images / copy)
+    nearly = bytearray((val.images / "1.jpg").read_bytes())
+    nearly[15] += 1  # in the JFIF header's density
+    (val.images / "1.jpg").write_bytes(nearly)
+    assert (
+        "train also has 2 of its 6 images, byte for byte: 5.jpg, 6.jpg"
+        in init(train.folder, "--force")[1]
+    )
+
+
+def flips(config):
+    pipelines = config.train_dataloader.dataset.pipeline, config.train_pipeline
+    (has_flip,) = {any(step["type"] == "RandomFlip" for step in steps) for steps in pipelines}
+    return has_flip
+
+
+def test_classes_that_a_mirror_swaps_are_not_flipped_unless_asked(init, export):
+    assert flips(init(export.folder)[0]) and not flips(
+        init(export.folder, "--force", "--no-flip")[0]
+    )
+    export.edit(
+        each("categories", name={"RBC": "turn left", "WBC": "turn right", "Platelets": "stop"}.get)
+    )
+    config, said = init(export.folder, "--force", "--preset", "small")
+    assert not flips(config) and "'turn left', 'turn right'. --flip puts it back" in said
+    assert flips(init(export.folder, "--force", "--flip")[0])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "keep_left",
+        "LeftHand",
+        "turnleft turnright",
+        "L_eye R_eye",
+        "b d",
+        "左转 右转",
+        "links rechts",
+    ],
+)
+def test_names_of_sides_are_recognised(names):
+    others = ["copyright", "cleft", "upright piano", "beast", "r", "q", "2"]
+    assert mirrored_classes([*others, *names.split()]) == names.split()
+
+
+@pytest.mark.parametrize("preset", ["r50", "small"])
+def test_the_papers_losses_change_nothing_else(init, export, preset):
+    expected, paper = init(export.folder, "--preset", preset)[0], zoo.load(zoo.DINO).model
+    expected.model.bbox_head.loss_cls = paper.bbox_head.loss_cls
+    expected.model.train_cfg = paper.train_cfg
+    config, said = init(export.folder, "--preset", preset, "--paper-losses", "--force")
+    assert config.to_dict() == expected.to_dict() and "the paper's losses" in said
+
+
+def test_a_crowded_image_is_large_enough_for_every_query(init, export):
+    export.add_boxes(*([n % 60, n // 60, 3, 3] for n in range(2398)))
+    config, said = init(export.folder, "--preset", "small")
+    assert config.model.num_queries == 4800 and "room for the queries" in said
+    config.model.backbone.base_channels = 4
+    model = zoo.build(config.model).eval()
+    smallest = config.train_dataloader.dataset.pipeline[-2]
+    smallest["scales"] = [min(smallest["scales"])]
+    for stage in ("train", "val"):
+        dataset = config[f"{stage}_dataloader"].dataset
+        image = DATASETS.build(dataset)[0]["inputs"][None].float()
+        with torch.no_grad():
+            cells = sum(level[0, 0].numel() for level in model.extract_feat(image))
+        assert 4800 <= cells < 2 * 4800
+
+
+def test_the_small_preset_on_bccd_is_the_shipped_one(init):
+    config, _ = init(shared("data", "bccd"), "--preset", "small")
+    preset = zoo.load(PRESETS["small"].config)
+    preset.model.bbox_head.num_classes, preset.model.test_cfg.max_per_img = 3, 100
+    data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes"}
+
+    def without_data(value):
+        if isinstance(value, dict):
+            return {key: without_data(inner) for key, inner in value.items() if key not in data}
+        return value
+
+    assert without_data(config.to_dict()) == without_data(preset.to_dict())

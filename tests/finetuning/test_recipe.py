@@ -29,7 +29,8 @@ del _loader
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe")
     export = Export(folder / "export", count=5)
-    main(["init", str(export.folder), "--preset", "small", "--out", str(folder / "my.py")])
+    flags = "--preset", "small", "--no-estimate", "--out", str(folder / "my.py")
+    main(["init", str(export.folder), *flags])
     with (folder / "my.py").open("a") as config:
         config.write(TINY)
     train_tool.main([str(folder / "my.py"), "--work-dir", str(folder / "run")])
@@ -72,9 +73,9 @@ def test_a_best_checkpoint_converts_with_the_config_that_it_stores(folder, tmp_p
     assert torch.equal(converted.level_embed, Detector(folder / "run").model.level_embed)
 
 
-def test_a_hook_of_the_users_can_join_the_averaging(folder, tmp_path):
+def test_a_hook_of_the_users_can_join_the_averaging(folder):
     line = 'custom_hooks = [*_base_.custom_hooks, dict(type="mmdino.ConvergenceHook")]'
     assert line in (ROOT / "docs" / "recipe.md").read_text("utf-8")
-    (tmp_path / "more.py").write_text(f"{(folder / 'my.py').read_text()}\n{line}\n")
-    hooks = Config.fromfile(tmp_path / "more.py").custom_hooks
+    (folder / "more.py").write_text(f"{(folder / 'my.py').read_text()}\n{line}\n")
+    hooks = Config.fromfile(folder / "more.py").custom_hooks
     assert [hook["type"] for hook in hooks] == ["EMAHook", "mmdino.ConvergenceHook"]

@@ -1,0 +1,97 @@
+"""Hold out validation images by their names, so that none moves when the file changes."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mmdino.data.annotations import Annotations
+from mmdino.errors import InputError, some
+
+PARTS = ("train", "val")
+
+
+def _photo(file: str) -> str:
+    """Roboflow names its augmented copies of one photo NAME.rf.HASH.jpg."""
+    return file.split(".rf.")[0]
+
+
+def _draw(photo: str) -> float:
+    """A number from 0 to 1. Stored configs rely on it, so it must never change."""
+    return int.from_bytes(hashlib.sha256(ascii(photo).encode()).digest()[:6], "big") / 2**48
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Which images of a file are for validation.
+
+    Args:
+        val_share: The chance that an image is.
+        always_train: Names of images that are not, whatever their chance.
+        always_val: Names of images that are.
+    """
+
+    val_share: float
+    always_train: Collection[str] = ()
+    always_val: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.val_share, float) and 0 < self.val_share < 1):
+            raise InputError(f"val_share must be between 0 and 1, not {self.val_share!r}.")
+
+    def part(self, annotations: Annotations, name: str) -> Annotations:
+        if name not in PARTS:
+            raise InputError(f"The part of a split is 'train' or 'val', not {name!r}.")
+        fixed = dict.fromkeys(map(_photo, self.always_train), False)
+        fixed |= dict.fromkeys(map(_photo, self.always_val), True)
+        photos = (_photo(picture.file) for picture in annotations.pictures)
+        held = (fixed.get(photo, _draw(photo) < self.val_share) for photo in photos)
+        pairs = zip(annotations.pictures, held, strict=True)
+        pictures = [picture for picture, is_held in pairs if is_held == (name == "val")]
+        if name == "train":
+            return replace(annotations, pictures=pictures, notes=list(annotations.notes))
+        note = f"Held out by name from the file's {len(annotations.pictures):,} images."
+        return replace(annotations, pictures=pictures, notes=[note], dropped=0)
+
+    def made_usable(self, annotations: Annotations) -> "HoldOut":
+        """With exceptions where chance leaves a class, `train` or `val` with too little."""
+        classes = _classes_by_photo(annotations)
+        if len(classes) < 2:
+            raise InputError(
+                f"{annotations.path} has boxes in fewer than two photos, so none can be held out."
+            )
+        held = _classes_by_photo(self.part(annotations, "val"))
+        trained = Counter(name for photo in classes if photo not in held for name in classes[photo])
+        to_train, to_val = list(self.always_train), list(self.always_val)
+        for photo in sorted(held, key=_draw, reverse=True):
+            is_too_many = len(held) > max(self.val_share, 0.5) * len(classes)
+            if photo not in to_val and (is_too_many or held[photo] - trained.keys()):
+                trained.update(held.pop(photo))
+                to_train.append(photo)
+        if not held:
+            spare = [photo for photo in classes if all(trained[n] > 1 for n in classes[photo])]
+            to_val.append(min(spare or classes, key=_draw))
+        return HoldOut(self.val_share, [p for p in to_train if p not in to_val], to_val)
+
+
+def take_part(annotations: Annotations, split: Mapping[str, Any]) -> Annotations:
+    """`split` is a config's: the name of a `part`, and the arguments of a HoldOut."""
+    options = dict(split)
+    try:
+        name, hold_out = options.pop("part"), HoldOut(**options)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"The split of {annotations.path} takes a part, a val_share and, if need be, "
+            f"always_train and always_val. It has {some(split)}."
+        ) from error
+    return hold_out.part(annotations, name)
+
+
+def _classes_by_photo(annotations: Annotations) -> dict[str, set[str]]:
+    classes = defaultdict(set)
+    for picture in annotations.pictures:
+        for box in picture.boxes:
+            if not box.crowd:
+                classes[_photo(picture.file)].add(box.name)
+    return dict(classes)
