@@ -20,8 +20,8 @@ class Box(NamedTuple):
     crowd: bool  # neither trained on nor scored
     segmentation: Any
 
-    def as_coco(self, number: int, image: Id, category: Id) -> dict[str, Any]:
-        return {
+    def as_coco(self, number: int, image: Id, category: Id, with_mask: bool) -> dict[str, Any]:
+        entry = {
             "id": number,
             "image_id": image,
             "category_id": category,
@@ -29,6 +29,7 @@ class Box(NamedTuple):
             "area": self.area,
             "iscrowd": int(self.crowd),
         }
+        return entry | {"segmentation": self.segmentation} if with_mask else entry
 
 
 class Picture(NamedTuple):
@@ -100,21 +101,3 @@ class Annotations:
                 f"{self.path} has no class {some(list(map(repr, absent)))}. Its classes are "
                 f"{some(list(map(repr, self.categories)), 20)}.{''.join(hints)}"
             )
-
-    def as_coco(self) -> dict[str, Any]:
-        """Annotations count from 1, because pycocotools takes a match with id 0 for a miss."""
-        boxes = ((picture, box) for picture in self.pictures for box in picture.boxes)
-        return {
-            "info": {},
-            "images": [
-                {"id": picture.id, "file_name": picture.file}
-                | dict(zip(("width", "height"), picture.size or (), strict=False))
-                for picture in self.pictures
-            ],
-            "categories": [{"id": key, "name": name} for name, key in self.categories.items()],
-            "annotations": [
-                box.as_coco(number, picture.id, self.categories[box.name])
-                | {"segmentation": box.segmentation or []}
-                for number, (picture, box) in enumerate(boxes, 1)
-            ],
-        }

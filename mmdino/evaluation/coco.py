@@ -1,21 +1,26 @@
 """COCO box AP with mmdet's numbers and names, computed by hotcoco."""
 
+import copy
 import io
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import hotcoco
 import numpy as np
+from mmdet.datasets import CocoDataset
 from mmdet.datasets.api_wrappers import COCO
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 from mmengine.logging import print_log
 from numpy.typing import NDArray
 from terminaltables import AsciiTable
 
-from mmdino.data.annotations import as_id, in_order
+from mmdino.conversion.classes import COCO_IDS
+from mmdino.data.annotations import Annotations, Id, as_id, in_order
 from mmdino.data.reader import read_annotations
 from mmdino.errors import InputError, some
 from mmdino.registry import METRICS
@@ -25,6 +30,17 @@ RECALLS = ("AR@100", "AR@300", "AR@1000", "AR_s@1000", "AR_m@1000", "AR_l@1000")
 COCO_LIMIT = 100  # detections of a class in an image that count towards mAP
 
 Found = dict[str, Any]  # an image's img_id, bboxes, scores and labels
+
+
+def _as_rows(images: Sequence[int], predictions: Sequence[Found]) -> NDArray[Any]:
+    """Rows of (image, x, y, width, height, score, category)."""
+    corners, scores, labels = (
+        np.concatenate([found[key] for found in predictions])
+        for key in ("bboxes", "scores", "labels")
+    )
+    owners = np.repeat(images, [len(found["scores"]) for found in predictions])
+    low, high = np.hsplit(corners.astype(np.float64), 2)
+    return np.column_stack([owners, low, high - low, scores, labels + 1])
 
 
 @METRICS.register_module()
@@ -41,86 +57,113 @@ class CocoMetric(StockCocoMetric):
         if len(self.proposal_nums) != 3:
             raise InputError(f"proposal_nums must be three limits, not {self.proposal_nums}.")
         self.truth = None if ann_file is None else read_annotations(ann_file, self.backend_args)
-        if self.truth is not None:
-            self._coco_api = COCO()  # stock asks for each sample's own truth if this is None
+        if self.truth is None:
+            return
+        self._coco_api = COCO()  # stock asks for each sample's own truth if this is None
+        if "segm" in self.metrics and not self.format_only:
+            pictures = self.truth.pictures
+            if bare := [p.file for p in pictures if not all(b.segmentation for b in p.boxes)]:
+                raise InputError(
+                    f"The metric 'segm' needs masks, and {ann_file} has boxes with no "
+                    f"'segmentation' in {some(bare)}."
+                )
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         if self.truth is None:
             return super().compute_metrics(results)
-        classes = self.dataset_meta["classes"]
+        classes, predictions = self.dataset_meta["classes"], [found for _, found in results]
         self.truth.check_classes(classes, trained_on=False)
-        self.cat_ids = [self.truth.categories.get(name) for name in classes]
-        predictions = [self._in_file(found) for _, found in results]
-        if self.metrics != ["bbox"]:
-            return self._by_stock(self.truth.as_coco(), predictions)
+        if (label := max(f["labels"].max(initial=0) for f in predictions)) >= len(classes):
+            raise InputError(
+                f"The model gave label {label}, but the data set names only {len(classes)} "
+                "classes. Set model.bbox_head.num_classes to match."
+            )
         if self.outfile_prefix is not None:
             Path(self.outfile_prefix).parent.mkdir(parents=True, exist_ok=True)
+            self.cat_ids = self._ids_to_write(self.truth)
             self.results2json(predictions, self.outfile_prefix)
         if self.format_only:
             print_log(f"Results are in {Path(self.outfile_prefix).parent}.", "current")
             return {}
 
-        truth, rows = self._numbered(predictions)
+        truth, images = self._numbered(self.truth, results)
+        if self.metrics != ["bbox"]:
+            return self._by_stock(truth, images, predictions)
         limits, of_map = self._limits(truth["annotations"])
         truth_api = hotcoco.COCO(truth)
+        rows = _as_rows(images, predictions)
         evaluation = hotcoco.COCOeval(truth_api, truth_api.load_res(rows), "bbox")
         evaluation.params.maxDets = limits
         evaluation.params.iouThrs = np.atleast_1d(self.iou_thrs).tolist()
         evaluation.evaluate()
         evaluation.accumulate()
         arrays: Any = evaluation.eval
-        names = [category["name"] for category in truth["categories"]]
-        return self._report(arrays["precision"], arrays["recall"], of_map, names)
+        scored = {n: name for n, name in enumerate(classes) if name in self.truth.categories}
+        return self._report(arrays["precision"], arrays["recall"], of_map, scored)
 
-    def _by_stock(self, truth: dict[str, Any], predictions: list[Found]) -> dict[str, float]:
-        self._coco_api.dataset = truth
-        with redirect_stdout(io.StringIO()):
-            self._coco_api.createIndex()
-        self.img_ids = [found["img_id"] for found in predictions]
-        self.cat_ids = [-1 - n if key is None else key for n, key in enumerate(self.cat_ids)]
-        return super().compute_metrics([({}, found) for found in predictions])
+    def _ids_to_write(self, truth: Annotations) -> list[Id]:
+        """An id for every class: the file's, else the training file's, else one that is free."""
+        classes = tuple(self.dataset_meta["classes"])
+        ids = dict(truth.categories)
+        lacking = [name for name in classes if name not in ids]
+        trained = self.dataset_meta.get("category_ids") or ()
+        if all(key is None for key in trained) and classes == CocoDataset.METAINFO["classes"]:
+            trained = COCO_IDS
+        taken = set(ids.values())
+        for name, key in zip(classes, trained, strict=False):
+            if name not in ids and key is not None and key not in taken:
+                ids[name] = key
+        free = count(1 + max((key for key in ids.values() if isinstance(key, int)), default=-1))
+        ids |= {name: next(free) for name in classes if name not in ids}
+        if lacking:
+            written = some([f"{name} as {ids[name]!r}" for name in lacking], 100)
+            message = f"{truth.path} has no id for some classes, so the results give {written}."
+            print_log(message, "current", logging.WARNING)
+        return [ids[name] for name in classes]
 
-    def _in_file(self, found: Found) -> Found:
-        """Less the detections of classes that the file lacks, which COCO's AP does not score."""
-        if found["labels"].max(initial=0) >= len(self.cat_ids):
-            raise InputError(
-                f"The model gave label {found['labels'].max()}, but the data set names only "
-                f"{len(self.cat_ids)} classes. Set model.bbox_head.num_classes to match."
-            )
-        if None not in self.cat_ids:
-            return found
-        kept = np.array([key is not None for key in self.cat_ids])[found["labels"]]
-        return found | {key: found[key][kept] for key in ("bboxes", "scores", "labels")}
+    def _numbered(self, truth: Annotations, results: Sequence[Any]) -> tuple[Any, list[int]]:
+        """The tested images' truth, and each result's image in it. All ids count from 1.
 
-    def _numbered(self, predictions: Sequence[Found]) -> tuple[dict[str, Any], NDArray[Any]]:
-        """The truth, and rows of (image, x, y, w, h, score, category), with ids counted from 1."""
-        assert self.truth is not None
-        pictures = {as_id(picture.id): picture for picture in self.truth.pictures}
-        tested = [as_id(found["img_id"]) for found in predictions]
+        A class that the file lacks gets a category with no boxes, which COCO's AP passes over.
+        """
+        pictures = {as_id(picture.id): picture for picture in truth.pictures}
+        tested = [as_id(found["img_id"]) for _, found in results]
         if strangers := [key for key in tested if key not in pictures]:
-            raise InputError(f"{self.truth.path} lacks the data set's image {some(strangers)}.")
+            raise InputError(f"{truth.path} lacks the data set's image {some(strangers)}.")
+        sizes = {key: sample for key, (sample, _) in zip(tested, results, strict=True)}
         # pycocotools breaks ties of score in the order of the images' ids.
-        order = in_order(set(tested))
-        images = {key: number for number, key in enumerate(order, 1)}
-        classes = self.dataset_meta["classes"]
-        categories = {c: n for n, c in enumerate(classes, 1) if c in self.truth.categories}
-        boxes = ((key, box) for key in order for box in pictures[key].boxes)
-        truth = {
-            "images": [{"id": number, "width": 0, "height": 0} for number in images.values()],
+        images = {key: number for number, key in enumerate(in_order(sizes), 1)}
+        categories = {name: number for number, name in enumerate(self.dataset_meta["classes"], 1)}
+        boxes = ((key, box) for key in images for box in pictures[key].boxes)
+        has_masks = "segm" in self.metrics
+        content = {
+            "info": {},
+            "images": [
+                {"id": number} | {side: int(sizes[key][side]) for side in ("width", "height")}
+                for key, number in images.items()
+            ],
             "categories": [{"id": number, "name": name} for name, number in categories.items()],
             "annotations": [
-                box.as_coco(number, images[key], categories[box.name])
+                box.as_coco(number, images[key], categories[box.name], has_masks)
                 for number, (key, box) in enumerate(boxes, 1)
                 if box.name in categories
             ],
         }
-        corners, scores, labels = (
-            np.concatenate([found[key] for found in predictions])
-            for key in ("bboxes", "scores", "labels")
-        )
-        owners = np.repeat([images[key] for key in tested], [len(f["scores"]) for f in predictions])
-        low, high = np.hsplit(corners.astype(np.float64), 2)
-        return truth, np.column_stack([owners, low, high - low, scores, labels + 1])
+        return content, [images[key] for key in tested]
+
+    def _by_stock(
+        self, truth: dict[str, Any], images: list[int], predictions: list[Found]
+    ) -> dict[str, float]:
+        scorer = copy.copy(self)
+        scorer.outfile_prefix = None  # its files would have our numbers for ids
+        scorer.img_ids, scorer.cat_ids = images, [entry["id"] for entry in truth["categories"]]
+        scorer._coco_api = COCO()
+        scorer._coco_api.dataset = truth
+        with redirect_stdout(io.StringIO()):
+            scorer._coco_api.createIndex()
+        pairs = zip(images, predictions, strict=True)
+        results: list[Any] = [({}, found | {"img_id": image}) for image, found in pairs]
+        return StockCocoMetric.compute_metrics(scorer, results)
 
     def _limits(self, boxes: Sequence[dict[str, Any]]) -> tuple[list[int], int]:
         """Three limits on the detections of a class in an image, and which of them mAP uses."""
@@ -152,11 +195,11 @@ class CocoMetric(StockCocoMetric):
         return {k: round(float(v), 3) for k, v in zip(PRECISIONS + RECALLS, means, strict=True)}
 
     def _report(
-        self, precision: NDArray[Any], recall: NDArray[Any], of_map: int, names: Sequence[str]
+        self, precision: NDArray[Any], recall: NDArray[Any], of_map: int, names: dict[int, str]
     ) -> dict[str, float]:
         overall, metrics = self._summary(precision, recall, of_map), {}
         rows: list[list[Any]] = [["class", *overall], ["all", *overall.values()]]
-        for index, name in enumerate(names if self.classwise else ()):
+        for index, name in names.items() if self.classwise else ():
             own = precision[:, :, [index]], recall[:, [index]]
             rows.append([name, *self._summary(*own, of_map).values()])
             # Stock logs each class's AP at the highest detection limit, and not at 100.

@@ -7,8 +7,9 @@ from mmdet.datasets import CocoDataset
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 
 from mmdino.data import CocoDataset as OurDataset
+from mmdino.errors import InputError
 from mmdino.evaluation import CocoMetric
-from tests.exports import NAMES, SAME_AS_CLEAN
+from tests.exports import HEIGHT, NAMES, SAME_AS_CLEAN, WIDTH
 from tests.support import shared
 
 COCO = CocoDataset.METAINFO["classes"]
@@ -36,9 +37,9 @@ def predictions(ann_file, classes=COCO, copies=12, noise=0.1):
     return samples
 
 
-def score(kind, ann_file, samples, classes=COCO, **options):
+def score(kind, ann_file, samples, classes=COCO, category_ids=None, **options):
     metric = kind(str(ann_file), **options)
-    metric.dataset_meta = {"classes": classes}
+    metric.dataset_meta = {"classes": classes, "category_ids": category_ids}
     metric.process({}, samples)
     return metric.evaluate(len(samples))
 
@@ -123,29 +124,100 @@ def score_truth(ann_file, classes=None, indices=None, **options):
     ],
 )
 def test_the_truth_scores_one_on_real_files(file):
-    """Rows 14 to 18, and 21."""
     assert score_truth(shared("data", file)) == {1}
 
 
 @pytest.mark.parametrize("name", SAME_AS_CLEAN)
 def test_the_truth_scores_one_on_untidy_files(name, export):
-    """Rows 7, 11, 23, 24 and 29 among them."""
     export.edit(SAME_AS_CLEAN[name])
     assert score_truth(export.file, NAMES) == score_truth(export.file, NAMES[::-1]) == {1}
 
 
 def test_impossible_boxes_and_untested_images_are_not_misses(export):
-    """Row 33."""
     export.add_boxes([700, 500, 50, 50], [20, 20, -5, -5])
     assert score_truth(export.file) == score_truth(export.file, indices=2) == {1}
 
 
 @pytest.mark.parametrize("limits", [(100, 300, 1000), (300, 500, 1000), (1, 10, 100)], ids=str)
 def test_300_boxes_in_an_image(export, limits):
-    """Rows 19 and 20."""
     export.add_boxes(*([3 * x, 3 * y, 2, 2] for x in range(20) for y in range(15)))
     assert score_truth(export.file, proposal_nums=limits) == {1}
 
 
 def test_limits_without_100_still_give_an_ap(export):
     assert score_truth(export.file, proposal_nums=(300, 500, 1000)) == {1}
+
+
+def with_outlines(content):
+    for entry in content["annotations"]:
+        x, y, w, h = entry["bbox"]
+        entry["segmentation"] = [[x, y, x + w, y, x + w, y + h, x, y + h]]
+
+
+def with_masks(samples):
+    for sample in samples:
+        found, sample["ori_shape"] = sample["pred_instances"], (HEIGHT, WIDTH)
+        found["masks"] = torch.zeros(len(found["bboxes"]), HEIGHT, WIDTH, dtype=torch.bool)
+        for mask, (x1, y1, x2, y2) in zip(found["masks"], found["bboxes"].int(), strict=True):
+            mask[y1.clamp(0) : y2, x1.clamp(0) : x2] = True
+    return samples
+
+
+def test_masks_score_one_beside_a_class_that_the_file_lacks(export, tmp_path):
+    classes = ("dust", *NAMES)
+    samples = predictions(export.edit(with_outlines).file, classes, copies=1, noise=0)
+    dust = {"bboxes": [[50.0, 0, 60, 4]], "scores": [1.0], "labels": [0]}
+    for found in (sample["pred_instances"] for sample in samples):
+        found.update({key: torch.cat([torch.tensor(dust[key]), found[key]]) for key in dust})
+    options = {"metric": ["bbox", "segm"], "classwise": True, "outfile_prefix": f"{tmp_path}/r"}
+    scores = score(CocoMetric, export.file, with_masks(samples), classes, **options)
+    assert scores["coco/segm_mAP"] == scores["coco/bbox_mAP"] == scores["coco/RBC_precision"] == 1
+    written = json.loads((tmp_path / "r.segm.json").read_text())
+    assert [entry["category_id"] for entry in written[:3]] == [4, 1, 2]
+
+
+def test_each_class_has_stocks_mask_score_in_any_order_of_classes(export):
+    export.edit(with_outlines)
+    scores = []
+    for kind, classes in ((StockCocoMetric, NAMES), (CocoMetric, NAMES[::-1])):
+        torch.manual_seed(0)
+        samples = with_masks(predictions(export.file, classes, copies=2))
+        scores.append(score(kind, export.file, samples, classes, metric="segm", classwise=True))
+    assert scores[0]["coco/RBC_precision"] != scores[0]["coco/Platelets_precision"]
+    assert scores[1] == pytest.approx(scores[0])
+
+
+def test_scoring_masks_that_the_file_lacks_is_refused_at_once(export):
+    with pytest.raises(InputError, match="no 'segmentation' in 1"):
+        CocoMetric(str(export.file), metric="segm")
+
+
+@pytest.mark.parametrize(
+    ("categories", "trained", "expected"),
+    [
+        ([], (10, 20, 30), (10, 20, 30)),
+        (None, (10, None, 30), (10, 31, 30)),
+        ([], None, (0, 1, 2)),
+        ([{"id": 10, "name": "WBC"}], (10, 20, 30), (31, 10, 30)),
+    ],
+)
+def test_every_detection_is_written_whatever_categories_the_file_lacks(
+    export, tmp_path, logged, categories, trained, expected
+):
+    samples = predictions(export.file, NAMES, copies=5)
+    export.edit(lambda content: content.update(categories=categories, annotations=[]))
+    options = {"format_only": True, "outfile_prefix": f"{tmp_path}/r"}
+    score(CocoMetric, export.file, samples, NAMES, trained, **options)
+    written = [entry["category_id"] for entry in json.loads((tmp_path / "r.bbox.json").read_text())]
+    labels = torch.cat([sample["pred_instances"]["labels"] for sample in samples])
+    assert len(written) == 40 and written == [expected[label] for label in labels]
+    assert any(f"RBC as {expected[0]}" in text for _, text in logged)
+
+
+def test_cocos_classes_are_written_with_cocos_ids_if_the_file_has_none(ann_file, tmp_path):
+    samples, content = predictions(ann_file, copies=1), json.loads(ann_file.read_text())
+    (tmp_path / "test.json").write_text(json.dumps({"images": content["images"]}))
+    for kind, file in ((CocoMetric, tmp_path / "test.json"), (StockCocoMetric, ann_file)):
+        score(kind, file, samples, format_only=True, outfile_prefix=f"{tmp_path}/{file.stem}")
+    ours, stock = (tmp_path / f"{stem}.bbox.json" for stem in ("test", ann_file.stem))
+    assert ours.read_text() == stock.read_text()
