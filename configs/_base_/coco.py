@@ -8,7 +8,7 @@ _resize = dict(
     keep_ratio=True,
 )
 train_pipeline = [
-    dict(type="LoadImageFromFile", backend_args=backend_args),
+    dict(type="mmdino.LoadImage", backend_args=backend_args),
     dict(type="LoadAnnotations", with_bbox=True),
     dict(type="RandomFlip", prob=0.5),
     dict(
@@ -32,7 +32,7 @@ train_pipeline = [
 ]
 del _resize
 test_pipeline = [
-    dict(type="LoadImageFromFile", backend_args=backend_args),
+    dict(type="mmdino.LoadImage", backend_args=backend_args),
     dict(type="Resize", scale=(1333, 800), keep_ratio=True),
     dict(type="LoadAnnotations", with_bbox=True),
     dict(

@@ -32,7 +32,7 @@ model = dict(
 )
 
 _shapes = dict(data_root="shapes/", metainfo=dict(classes=("disc", "square", "triangle")))
-_load = [dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)]
+_load = [dict(type="mmdino.LoadImage"), dict(type="LoadAnnotations", with_bbox=True)]
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,

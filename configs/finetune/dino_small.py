@@ -17,7 +17,7 @@ model = dict(
     bbox_head=dict(embed_dims=128),
 )
 
-_image, _boxes = dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)
+_image, _boxes = dict(type="mmdino.LoadImage"), dict(type="LoadAnnotations", with_bbox=True)
 _resize, _pack = dict(type="Resize", scale=(320, 320), keep_ratio=True), dict(type="PackDetInputs")
 train_pipeline = [_image, _boxes, dict(type="RandomFlip", prob=0.5), _resize, _pack]
 test_pipeline = [_image, _resize, _boxes, _pack]

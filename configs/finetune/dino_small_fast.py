@@ -17,7 +17,7 @@ model = dict(
     bbox_head=dict(embed_dims=128, loss_cls=dict(loss_weight=2.0)),
 )
 
-_image, _boxes = dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)
+_image, _boxes = dict(type="mmdino.LoadImage"), dict(type="LoadAnnotations", with_bbox=True)
 _scales = [(side, side) for side in range(256, 385, 32)]
 train_pipeline = [
     _image,

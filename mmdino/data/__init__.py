@@ -1,5 +1,9 @@
-"""COCO-format data: one reader, and the data set and checks that are built on it."""
+"""COCO-format data: one reader of annotations, one of images, and what is built on them."""
 
+from mmdino.compat import inferencer
 from mmdino.data.dataset import CocoDataset
+from mmdino.data.loading import LoadImage
 
-__all__ = ["CocoDataset"]
+inferencer.install()
+
+__all__ = ["CocoDataset", "LoadImage"]

@@ -17,7 +17,7 @@ _data = dict(
     metainfo=dict(classes=("RBC", "WBC", "Platelets")),
     data_prefix=dict(img="images/"),
 )
-_image, _boxes = dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)
+_image, _boxes = dict(type="mmdino.LoadImage"), dict(type="LoadAnnotations", with_bbox=True)
 _resize, _pack = dict(type="Resize", scale=(320, 240), keep_ratio=True), dict(type="PackDetInputs")
 train_pipeline = [_image, _boxes, dict(type="RandomFlip", prob=0.5), _resize, _pack]
 test_pipeline = [_image, _resize, _boxes, _pack]
