@@ -11,7 +11,7 @@ from PIL import Image
 
 from mmdino.benchmark.timing import describe_hardware, timed
 from mmdino.data import CocoDataset
-from mmdino.engine.dataset_checks import check_files, records_of
+from mmdino.engine.dataset_checks import check_files, inspect_files, records_of
 
 IMAGES, ORIGINALS = 100_000, 100
 CPU = torch.device("cpu")
@@ -33,6 +33,11 @@ def write_export(folder: Path) -> None:
     (folder / "all.json").write_text(json.dumps(content))
 
 
+def check(dataset: CocoDataset) -> None:
+    records = records_of(dataset)
+    print(*check_files(records, inspect_files(dataset, records) or []))
+
+
 def main() -> None:
     with TemporaryDirectory() as folder:
         write_export(Path(folder))
@@ -40,11 +45,11 @@ def main() -> None:
             ann_file="all.json",
             data_root=folder,
             data_prefix={"img": ""},
-            pipeline=[{"type": "LoadImageFromFile"}],
+            pipeline=[{"type": "mmdino.LoadImage"}],
             lazy_init=True,
         )
         reading = timed(dataset.full_init, CPU)
-        checking = timed(lambda: print(*check_files(dataset, records_of(dataset))), CPU)
+        checking = timed(lambda: check(dataset), CPU)
     print(describe_hardware(CPU))
     print(f"Reading the annotations {reading:.1f} s, checking the images {checking:.1f} s")
 

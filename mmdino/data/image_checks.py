@@ -38,7 +38,8 @@ class Loaded(NamedTuple):
     size: tuple[int, int]
     stored: tuple[int, int]  # before EXIF turned it
     turned: bool
-    is_unusual: bool  # deep, or with an alpha channel
+    deep: bool
+    alpha: bool
 
 
 class Findings(NamedTuple):
@@ -91,7 +92,8 @@ class _Inspector:
             content = file.read()
             deep = decoding.decode(content, header).dtype != np.uint8
             height, width = self._load(content).shape[:2]
-            return Loaded((width, height), (width, height), False, deep or bool(header and header.alpha))
+            size = width, height
+            return Loaded(size, size, False, deep, bool(header and header.alpha))
         if not _looks_whole(image, file):
             image.load()
         may_swap = header.orientation >= 5 and header.size[0] != header.size[1]
@@ -104,7 +106,8 @@ class _Inspector:
             header.size[::-1] if self.swaps[kind] else header.size,
             header.size,
             turned and decoding.follows_exif(header.format),
-            header.deep or header.alpha,
+            header.deep,
+            header.alpha,
         )
 
     def _load(self, content: bytes) -> Pixels:

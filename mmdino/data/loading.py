@@ -1,7 +1,7 @@
 """The one image loader, of training, the checks and detection."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import cv2
@@ -39,6 +39,15 @@ def checked_range(value: Any) -> depth.Range | None:
         case [int() | float() as low, int() | float() as high] if -np.inf < low < high < np.inf:
             return float(low), float(high)
     raise InputError(f"metainfo.pixel_range is {value!r}, but must be (black, white), rising.")
+
+
+def find_loader(pipeline: Any) -> LoadImageFromFile | None:
+    """Ours or mmcv's. What another class does with a file is not known."""
+    if isinstance(pipeline, LoadImage) or type(pipeline) is LoadImageFromFile:
+        return pipeline
+    steps = getattr(pipeline, "transforms", None)
+    steps = steps if isinstance(steps, Iterable) else ()
+    return next(filter(None, map(find_loader, steps)), None)
 
 
 def read_bytes(loader: LoadImageFromFile, path: str) -> bytes:
@@ -80,6 +89,8 @@ class LoadImage(LoadImageFromFile):
     deep ones by `rendering`, which ChecksHook sets for a run and Detector for a model.
     """
 
+    rendering = Rendering()
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if isinstance(self.color_type, str) and self.color_type not in (*COLOR_TYPES, "unchanged"):
@@ -87,7 +98,6 @@ class LoadImage(LoadImageFromFile):
                 f"LoadImage's color_type is {self.color_type!r}, but must be "
                 f"{', '.join(COLOR_TYPES)} or unchanged."
             )
-        self.rendering = Rendering()
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:  # type: ignore[override]
         path = results["img_path"]
@@ -118,8 +128,8 @@ class LoadImage(LoadImageFromFile):
         pixels = decoding.decode(content, header)
         if not gives_bytes(self):
             return pixels
-        has_alpha = bool(header and header.alpha) and self.rendering.on_white
-        on_white = has_alpha and is_see_through(pixels)
+        has_alpha = header is not None and header.alpha
+        on_white = has_alpha and is_see_through(pixels) and self.rendering.on_white
         pixel_range = self._range_for(pixels, in_dataset)
         orientation = header.orientation if header and applies_exif(self) else 1
         # Decoders differ in how they round and make grey, so stock's has the last word there.
@@ -140,7 +150,7 @@ class LoadImage(LoadImageFromFile):
         """What `decode` would give for a file of these pixels, whose fourth channel is alpha."""
         if not gives_bytes(self):
             return pixels
-        on_white = self.rendering.on_white and is_see_through(pixels)
+        on_white = is_see_through(pixels) and self.rendering.on_white
         return self._flatten(pixels, self._range_for(pixels, in_dataset=False), on_white)
 
     def _range_for(self, pixels: Pixels, in_dataset: bool) -> depth.Range | None:

@@ -8,27 +8,66 @@ from mmengine.hooks import Hook
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner
 
+from mmdino.checkpoints.contents import dataset_meta_in
+from mmdino.compat.runner import start_of
 from mmdino.engine import dataset_checks
 from mmdino.engine.classes import settle_classes
+from mmdino.engine.dataset_checks import Record
 from mmdino.engine.evaluator_checks import check_evaluator
+from mmdino.engine.image_scale import ImageScale
 from mmdino.engine.parts import built_loops, detector_of, leaves
+from mmdino.engine.trial import try_validation
 from mmdino.errors import InputError, counted, some
 from mmdino.registry import HOOKS
 
 
 @HOOKS.register_module()
 class ChecksHook(Hook):
-    """Checks classes, image files and evaluators. `images=False` leaves the files unread."""
+    """Checks classes, image files and evaluators, and settles the scale of deep images.
+
+    Args:
+        images: Whether to read every image file's header.
+        trial: Whether to put a validation batch through the model and the evaluator.
+    """
 
     priority = "HIGHEST"
 
-    def __init__(self, images: bool = True) -> None:
-        self.images = images
+    def __init__(self, images: bool = True, trial: bool = True) -> None:
+        self.images, self.trial = images, trial
+        self.scale = ImageScale()
+        self.stored_ids: dict[str, Any] = {}
         self.checked: set[str] = set()
         self.problems: list[str] = []
 
     def before_run(self, runner: Runner) -> None:
         self.check(runner, list(built_loops(runner)))
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        # Fine-tuning makes a new model, which follows its own data.
+        if start_of(runner)[1] or "train" not in built_loops(runner):
+            meta = dataset_meta_in(checkpoint)
+            self.scale.follow(runner, meta)
+            ids = meta.get("category_ids") or ()
+            self.stored_ids = dict(zip(meta.get("classes") or (), ids, strict=False))
+
+    def before_train(self, runner: Runner) -> None:
+        self._report_scale(runner)
+
+    def before_val(self, runner: Runner) -> None:
+        self._report_scale(runner)
+
+    def before_test(self, runner: Runner) -> None:
+        self._report_scale(runner)
+        if self.stored_ids:
+            settle_classes(runner, stored_ids=self.stored_ids)
+
+    def _report_scale(self, runner: Runner) -> None:
+        """Only now, as a checkpoint may have changed it."""
+        if self.scale.summary:
+            runner.logger.info(self.scale.summary)
+        for warning in self.scale.warnings:
+            runner.logger.warning(warning)
+        self.scale.summary, self.scale.warnings = "", []
 
     def check(self, runner: Runner, stages: Sequence[str]) -> None:
         """Called before the runner builds its loops, this also gathers the faults of doing so."""
@@ -38,13 +77,19 @@ class ChecksHook(Hook):
         self.problems = []
         datasets = {stage: self._dataset(runner, stage) for stage in stages}
         # A test takes its names from the checkpoint, which is not loaded yet.
-        if datasets.get("train") is not None or ("train" not in stages and not runner._load_from):
+        if datasets.get("train") is not None or ("train" not in stages and not start_of(runner)[0]):
             with self._noting():
                 if classes := settle_classes(runner):
                     runner.logger.info(f"{counted(len(classes), 'class')}: {some(classes, 20)}")
-        for stage, dataset in datasets.items():
-            if dataset is not None:
-                self._check_stage(runner, stage, dataset)
+        records = {
+            stage: self._check_stage(runner, stage, dataset)
+            for stage, dataset in datasets.items()
+            if dataset is not None
+        }
+        with self._noting():
+            self.scale.settle(runner)
+        if self.trial and not self.problems and {"train", "val"} <= records.keys():
+            self.problems += try_validation(runner, records["val"])
         if self.problems:
             raise InputError.of_all("The run cannot start:", self.problems)
         self.checked.update(stages)
@@ -63,13 +108,17 @@ class ChecksHook(Hook):
             return DATASETS.build(runner.cfg[f"{stage}_dataloader"].dataset)
         return None
 
-    def _check_stage(self, runner: Runner, stage: str, dataset: Any) -> None:
-        records = []
+    def _check_stage(self, runner: Runner, stage: str, dataset: Any) -> list[Record]:
+        records, by_leaf = [], {}
         for leaf in leaves(dataset):
-            own = dataset_checks.records_of(leaf)
+            own = by_leaf[id(leaf)] = dataset_checks.records_of(leaf)
             self.problems += dataset_checks.check_stock_labels(leaf, own)
-            if self.images:
-                self.problems += dataset_checks.check_files(leaf, own)
+            outcomes = dataset_checks.inspect_files(leaf, own) if self.images else None
+            by_path = None
+            if outcomes is not None:
+                self.problems += dataset_checks.check_files(own, outcomes)
+                by_path = {r["img_path"]: seen for r, seen in zip(own, outcomes, strict=True)}
+            self.scale.sample(stage, leaf, by_path)
             records += own
         model = detector_of(runner)
         if stage == "train":
@@ -77,6 +126,7 @@ class ChecksHook(Hook):
             queries = getattr(model, "num_queries", 0) * copies
             dataset_checks.warn_of_full_images(records, "The number of queries", queries)
         elif loop := built_loops(runner).get(stage):
-            self.problems += check_evaluator(stage, loop, records)
+            self.problems += check_evaluator(stage, loop, by_leaf)
             kept = (getattr(model, "test_cfg", None) or {}).get("max_per_img")
             dataset_checks.warn_of_full_images(records, "model.test_cfg.max_per_img", kept)
+        return records

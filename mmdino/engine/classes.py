@@ -1,28 +1,36 @@
 """One list of class names for a run's model, data sets and evaluators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.runner import Runner
 
+from mmdino.compat.metainfo import own_metainfo
 from mmdino.data import CocoDataset
-from mmdino.engine.parts import built_loops, detector_of, leaves, wrapped
+from mmdino.engine.parts import built_loops, detector_of, leaves, scored_parts, wrapped
 from mmdino.errors import InputError, counted, some
 
 
 def classes_of(dataset: Any) -> tuple[str, ...] | None:
-    classes = getattr(dataset, "metainfo", {}).get("classes")
+    metainfo = getattr(dataset, "metainfo", {})
+    classes = (metainfo[0] if isinstance(metainfo, list) else metainfo).get("classes")
     return (classes,) if isinstance(classes, str) else classes and tuple(classes)
 
 
-def settle_classes(runner: Runner, stored: Sequence[str] | None = None) -> tuple[str, ...] | None:
-    """Give all loops the training set's names or, in a test that lists none, the `stored` ones."""
+def settle_classes(
+    runner: Runner, stored: Sequence[str] | None = None, stored_ids: Mapping[str, Any] | None = None
+) -> tuple[str, ...] | None:
+    """Give all loops the training set's names or, in a test that lists none, the `stored` ones.
+
+    `stored_ids` are a checkpoint's category ids by name, for a file that has no categories.
+    """
     loops = built_loops(runner)
     if not loops:
         return None
-    first = next(iter(loops.values())).dataloader.dataset
-    source, classes = next(leaves(first)), classes_of(first)
-    if classes is None:
+    parts = list(leaves(next(iter(loops.values())).dataloader.dataset))
+    # A part that takes its names from its file can take another part's as well.
+    source = next((part for part in parts if getattr(part, "lists_classes", True)), parts[0])
+    if (classes := classes_of(source)) is None:
         return None
     count = getattr(getattr(detector_of(runner), "bbox_head", None), "num_classes", None)
     origin = f"the data set {getattr(source, 'ann_file', '')}"
@@ -31,11 +39,14 @@ def settle_classes(runner: Runner, stored: Sequence[str] | None = None) -> tuple
             classes, origin = tuple(stored), "the checkpoint"
         elif count != len(classes):
             classes = tuple(name for name in classes if name not in source.dummies)
+    ids = [stored_ids.get(name) for name in classes] if stored_ids else []
     for loop in loops.values():
         dataset = loop.dataloader.dataset
-        _rename(dataset, classes)
-        if hasattr(loop, "evaluator"):
+        _rename(dataset, classes, ids)
+        if hasattr(loop, "evaluator") and hasattr(dataset, "metainfo"):
             loop.evaluator.dataset_meta = runner.visualizer.dataset_meta = dataset.metainfo
+            for metric, part in scored_parts(loop):
+                metric.dataset_meta = part.metainfo
     if count not in (None, len(classes)):
         raise InputError(
             f"model.bbox_head.num_classes is {count}, but {origin} has "
@@ -44,16 +55,21 @@ def settle_classes(runner: Runner, stored: Sequence[str] | None = None) -> tuple
     return classes
 
 
-def _rename(dataset: Any, classes: tuple[str, ...]) -> None:
+def _rename(dataset: Any, classes: tuple[str, ...], stored_ids: Sequence[Any]) -> None:
     if isinstance(dataset, CocoDataset):
-        dataset.use_classes(classes)
+        dataset.use_classes(classes, stored_ids)
     elif inner := wrapped(dataset):
         for part in inner:
-            _rename(part, classes)
-        dataset._metainfo = inner[0].metainfo  # a wrapper keeps its own copy
+            _rename(part, classes, stored_ids)
+        metainfo = own_metainfo(dataset)  # a wrapper keeps its own copy
+        metainfo.update(getattr(inner[0], "metainfo", {}))
+        if "cumulative_sizes" in vars(dataset):  # a part's length may follow from its classes
+            metainfo["cumulative_sizes"] = dataset.cumulative_sizes = dataset.cumsum(inner)
     elif classes_of(dataset) not in (None, classes):
         raise InputError(
             f"{getattr(dataset, 'ann_file', 'A data set')} is read with the classes "
             f"{some(classes_of(dataset) or (), 20)}, but the model's are {some(classes, 20)}. "
             "Give every data set the same metainfo.classes."
         )
+    elif len(ids := getattr(dataset, "cat_ids", None) or ()) == len(classes):
+        own_metainfo(dataset)["category_ids"] = tuple(ids)  # mmdet's CocoDataset, by label

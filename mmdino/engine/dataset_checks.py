@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mmcv.transforms import LoadImageFromFile
 from mmdet.datasets import CocoDataset as StockCocoDataset
-from mmengine import dist
 from mmengine.logging import MMLogger
 
-from mmdino.data.image_checks import Expected, check_images
+from mmdino.data.image_checks import Expected, Loaded, inspect_images, judge
+from mmdino.data.loading import find_loader
 from mmdino.data.reader import load_json
 from mmdino.engine.classes import classes_of
+from mmdino.engine.parts import share_out
 from mmdino.errors import counted, some
 
 Record = dict[str, Any]
@@ -27,22 +27,28 @@ def records_of(dataset: Any) -> list[Record]:
     return records
 
 
-def check_files(dataset: Any, records: Sequence[Record]) -> list[str]:
-    """Each process of a run reads its share, and all learn every problem."""
-    steps = getattr(getattr(dataset, "pipeline", None), "transforms", ())
-    load = next((step for step in steps if type(step) is LoadImageFromFile), None)
-    if load is None or load.ignore_empty or load.backend_args or load.file_client_args:
-        return []
+def inspect_files(dataset: Any, records: Sequence[Record]) -> list[Loaded | str] | None:
+    """What the data set's loader makes of each file; None if they are not for us to read.
+
+    Each process of a run reads its share, and all learn every outcome.
+    """
+    loader = find_loader(getattr(dataset, "pipeline", None))
+    if loader is None or loader.ignore_empty or loader.backend_args or loader.file_client_args:
+        return None
+    paths = [record["img_path"] for record in records]
+    if any(path is None or "://" in str(path) for path in paths):
+        return None
+    return share_out(lambda share: inspect_images(share, loader), paths)
+
+
+def check_files(records: Sequence[Record], outcomes: Sequence[Loaded | str]) -> list[str]:
     images = [
-        Expected(r["img_path"], (r["width"], r["height"]) if r["width"] else None)
-        for r in records[dist.get_rank() :: dist.get_world_size()]
-        if "://" not in r["img_path"]
+        Expected(r["img_path"], (r["width"], r["height"]) if r["width"] else None) for r in records
     ]
-    turns = load.color_type in ("color", "grayscale") and load.imdecode_backend in ("cv2", "pillow")
-    shares = dist.all_gather_object(check_images(images, applies_exif=turns))
-    for warning in (warning for share in shares for warning in share.warnings):
+    findings = judge(images, outcomes)
+    for warning in findings.warnings:
         MMLogger.get_current_instance().warning(warning)
-    return [problem for share in shares for problem in share.problems]
+    return findings.problems
 
 
 def check_stock_labels(dataset: Any, records: Sequence[Record]) -> Iterator[str]:

@@ -1,24 +1,34 @@
 """What would make an evaluator fail, or mislead, only after the first epoch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
 from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmdet.evaluation.evaluator import MultiDatasetsEvaluator
 from mmengine.logging import MMLogger
 
 from mmdino.data.annotations import as_id
 from mmdino.engine.classes import classes_of
-from mmdino.errors import InputError, some
+from mmdino.engine.dataset_checks import Record
+from mmdino.engine.parts import leaves, scored_parts
+from mmdino.errors import InputError, counted, some
 from mmdino.evaluation import CocoMetric
 
 USE_OURS = "Set its type to mmdino.CocoMetric, which"
 
 
-def check_evaluator(stage: str, loop: Any, records: Sequence[dict[str, Any]]) -> Iterator[str]:
-    name, dataset = f"{stage}_evaluator", loop.dataloader.dataset
-    classes = classes_of(dataset) or ()
-    for metric in loop.evaluator.metrics:
+def check_evaluator(stage: str, loop: Any, records: Mapping[int, list[Record]]) -> Iterator[str]:
+    """`records` has those of each innermost data set, by its `id`."""
+    name, parts = f"{stage}_evaluator", getattr(loop.dataloader.dataset, "datasets", ())
+    is_split = isinstance(loop.evaluator, MultiDatasetsEvaluator)
+    if is_split and len(loop.evaluator.dataset_prefixes) != len(parts):
+        yield (
+            f"{name} has {counted(len(loop.evaluator.dataset_prefixes), 'prefix')} in "
+            f"dataset_prefixes, so {stage}_dataloader.dataset must be a ConcatDataset of as many."
+        )
+    for metric, dataset in scored_parts(loop):
+        classes = classes_of(dataset) or ()
         if type(metric) not in (CocoMetric, StockCocoMetric):
             continue
         if metric._coco_api is None:
@@ -38,14 +48,16 @@ def check_evaluator(stage: str, loop: Any, records: Sequence[dict[str, Any]]) ->
             yield from _stock_limits(name, content, classes)
         strangers = [
             record["img_path"]
-            for record in records
+            for leaf in leaves(dataset)
+            for record in records[id(leaf)]
             if PureWindowsPath(files.get(as_id(record["img_id"]), "")).name
             != PureWindowsPath(record["img_path"]).name
         ]
         if strangers:
+            hint = " To score several files, use MultiDatasetsEvaluator." * (len(parts) > 1)
             yield (
                 f"{name}.ann_file is not the file of {stage}_dataloader: it lacks, or has other "
-                f"ids for, {some(strangers, 3)}."
+                f"ids for, {some(strangers, 3)}.{'' if is_split else hint}"
             )
 
 

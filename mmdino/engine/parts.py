@@ -1,9 +1,11 @@
 """Ways into a runner that its hooks share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from mmdet.evaluation.evaluator import MultiDatasetsEvaluator
+from mmengine import dist
 from mmengine.runner import BaseLoop, Runner
 from mmengine.structures import InstanceData
 
@@ -34,6 +36,22 @@ def leaves(dataset: Any) -> Iterator[Any]:
         yield dataset
     for inner in wrapped(dataset):
         yield from leaves(inner)
+
+
+def scored_parts(loop: Any) -> list[tuple[Any, Any]]:
+    """Each metric of a loop, with the data set that it scores."""
+    dataset, metrics = loop.dataloader.dataset, getattr(loop.evaluator, "metrics", ())
+    if isinstance(loop.evaluator, MultiDatasetsEvaluator):
+        return list(zip(metrics, getattr(dataset, "datasets", ()), strict=False))
+    return [(metric, dataset) for metric in metrics]
+
+
+def share_out(work: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]) -> list[Any]:
+    """`work` maps a share of the items on each rank, and all get every result, in order."""
+    ranks, results = dist.get_world_size(), list(items)
+    for rank, share in enumerate(dist.all_gather_object(work(items[dist.get_rank() :: ranks]))):
+        results[rank::ranks] = share
+    return results
 
 
 def true_boxes(dataset: Any) -> dict[str, InstanceData]:

@@ -30,7 +30,8 @@ class ValidationLossHook(Hook):
         samples = [sample.new() for sample in batch["data_samples"]]
         for sample in samples:
             truth = sample.gt_instances = self.truth[sample.img_path].to(batch["inputs"].device)
-            truth.bboxes = truth.bboxes * truth.bboxes.new_tensor(tuple(sample.scale_factor) * 2)
+            scale = tuple(sample.get("scale_factor", (1, 1)))  # a pipeline need not resize
+            truth.bboxes = truth.bboxes * truth.bboxes.new_tensor(scale * 2)
         self.losses.append(model.parse_losses(model.loss(batch["inputs"], samples))[0].item())
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
