@@ -1,10 +1,18 @@
 """Detect objects in images, and write labelled pictures and COCO-format results."""
 
+import signal
+import sys
+import threading
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from tqdm import tqdm
+from mmdino.errors import InputError, counted, some
+
+LISTED = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,44 +29,63 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1... (the GPU if there is one)")
 
 
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """The first SIGTERM or Ctrl-C is only noted, so that the image in hand is finished."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) == 2:
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    handlers = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT) if is_main}
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _new_folder(runs: Path) -> Path:
+    """Making the folder claims it, so two commands at once never share one."""
+    for number in count(1):
+        try:
+            (runs / str(number)).mkdir(parents=True)
+            break
+        except FileExistsError:
+            if not runs.is_dir():
+                raise
+    return runs / str(number)
+
+
 def run(args: Namespace) -> None:
     from mmdino.inference import Detector
-    from mmdino.inference.images import list_images
-    from mmdino.inference.report import RESULTS, Report
+    from mmdino.inference.batch import Batch
+    from mmdino.inference.listing import list_images
+    from mmdino.inference.report import RESULTS
 
     runs = Path("work_dirs", "detect")
-    out = args.out or next(path for n in count(1) if not (path := runs / str(n)).exists())
-    if out.exists() and any(out.iterdir()):
-        raise FileExistsError(f"{out} is not empty. Name a new folder as --out.")
-    images = list(list_images(args.images, skipped=runs))
+    if args.out and args.out.exists() and any(args.out.iterdir()):
+        raise InputError(f"{args.out} is not empty. Name a new folder as --out.")
+    listing = list_images(args.images, outputs=runs)
     detector = Detector(
         args.model, score_thr=args.score_thr, one_label_per_box=args.one_label, device=args.device
     )
-    report, unread = Report(detector.classes), []
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        for path, name in tqdm(images, desc="Detecting", unit="image"):
-            try:
-                found = detector(path)
-            except (OSError, ValueError) as error:
-                unread.append(str(error))
-                continue
-            report.add(path, found)
-            found.draw().save(_unused(out / name, ""), quality=90)
-            if args.explain:
-                detector.explain(found.image).save(_unused(out / name, "_explained"), quality=90)
-    finally:
-        report.write(out / RESULTS)
+    batch = Batch(detector, listing, args.out or _new_folder(runs), args.explain)
+    with _noting_signals() as received:
+        batch.run(is_stopped=lambda: received)
+    images, detections = batch.report.images, batch.report.annotations
     print(
-        f"{len(report.annotations)} detections in {len(report.images)} images by {detector.weights}"
+        f"{counted(len(detections), 'detection')} in {counted(len(images), 'image')} by "
+        f"{detector.weights}\nPictures and {RESULTS}: {batch.out}"
     )
-    print(f"Pictures and {RESULTS}: {out}")
-    if unread:
-        raise ValueError("\n".join([f"{len(unread)} images were left out:", *unread]))
-
-
-def _unused(path: Path, tag: str) -> Path:
-    """Images of two folders, or of two formats, may share a name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    names = (f"{path.stem}{f'_{n}' if n > 1 else ''}{tag}.jpg" for n in count(1))
-    return next(free for name in names if not (free := path.with_name(name)).exists())
+    if listing.skipped:
+        print(f"Passed over: {some([f'{p} ({why})' for p, why in listing.skipped.items()], LISTED)}")
+    if received and batch.done < len(listing.images):
+        name, total = signal.Signals(received[0]).name, counted(len(listing.images), "file")
+        print(f"Stopped by {name} after {batch.done:,} of {total}.", file=sys.stderr)
+        raise SystemExit(128 + received[0])
+    if listing.failed:
+        raise InputError.of_all(f"{counted(len(listing.failed), 'file')} failed:", listing.failed.values())

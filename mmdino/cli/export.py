@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from mmdino.errors import InputError, some
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a model folder, a work folder, or a name such as detr-r50")
@@ -14,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
-        raise ValueError(f"Export needs more packages: pip install {' '.join(missing)}")
+        raise InputError(f"Export needs more packages: pip install {' '.join(missing)}")
     if args.out.exists() and not args.force:
         raise FileExistsError(f"{args.out} exists. --force replaces it.")
     if args.out.is_dir() or not args.out.parent.is_dir():
@@ -28,3 +30,5 @@ def run(args: Namespace) -> None:
     for agreement in export(detector, args.out):
         print(f"ONNX Runtime against PyTorch: {agreement}.")
     print(f"Wrote {args.out}.")
+    if steps := detector.prepare.other_steps:
+        print(f"Like resizing, these steps of the test pipeline are the caller's: {some(steps)}.")

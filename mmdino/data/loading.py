@@ -102,7 +102,7 @@ class LoadImage(LoadImageFromFile):
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:  # type: ignore[override]
         path = results["img_path"]
         try:
-            pixels = self.decode(read_bytes(self, path), in_dataset="sample_idx" in results)
+            pixels = self.decode(read_bytes(self, path), path, in_dataset="sample_idx" in results)
         except Exception as error:
             if self.ignore_empty:
                 return None
@@ -117,7 +117,7 @@ class LoadImage(LoadImageFromFile):
         image = pixels.astype(np.float32) if self.to_float32 else pixels
         return {"img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2]}
 
-    def decode(self, content: bytes, in_dataset: bool = False) -> Pixels:
+    def decode(self, content: bytes, name: str = "An image", in_dataset: bool = False) -> Pixels:
         """A file's pixels. In a data set, no image is scaled by its own values."""
         is_usual = content.startswith(JPEG_START) or not gives_bytes(self)
         if is_usual and (pixels := decode_as_stock(self, content)) is not None:
@@ -130,7 +130,7 @@ class LoadImage(LoadImageFromFile):
             return pixels
         has_alpha = header is not None and header.alpha
         on_white = has_alpha and is_see_through(pixels) and self.rendering.on_white
-        pixel_range = self._range_for(pixels, in_dataset)
+        pixel_range = self._range_for(pixels, name, in_dataset)
         orientation = header.orientation if header and applies_exif(self) else 1
         # Decoders differ in how they round and make grey, so stock's has the last word there.
         if pixel_range is None:
@@ -146,14 +146,14 @@ class LoadImage(LoadImageFromFile):
             pixels = decoding.upright(pixels, orientation)
         return self._flatten(pixels, pixel_range, on_white)
 
-    def render(self, pixels: Pixels) -> Pixels:
+    def render(self, pixels: Pixels, name: str = "An image") -> Pixels:
         """What `decode` would give for a file of these pixels, whose fourth channel is alpha."""
         if not gives_bytes(self):
             return pixels
         on_white = is_see_through(pixels) and self.rendering.on_white
-        return self._flatten(pixels, self._range_for(pixels, in_dataset=False), on_white)
+        return self._flatten(pixels, self._range_for(pixels, name, False), on_white)
 
-    def _range_for(self, pixels: Pixels, in_dataset: bool) -> depth.Range | None:
+    def _range_for(self, pixels: Pixels, name: str, in_dataset: bool) -> depth.Range | None:
         if pixels.dtype == np.uint8:
             return None
         settled = self.rendering.pixel_range
@@ -168,8 +168,8 @@ class LoadImage(LoadImageFromFile):
         pixel_range = settled or (depth.UPPER_BITS if in_dataset else depth.range_for(*values))
         if depth.misfits(values, pixel_range):
             warnings.warn(
-                f"A deep image comes out nearly blank: {depth.describe(pixel_range)} is scaled to "
-                "black to white for this model, and the image's values are of another range.",
+                f"{name} comes out nearly blank: its values are {depth.describe(values)}, and the "
+                f"model takes {depth.describe(pixel_range)} as black to white.",
                 stacklevel=1,
             )
         return pixel_range

@@ -5,20 +5,21 @@ from mmdet.models import DetDataPreprocessor
 from torch import Tensor, nn
 
 from mmdino.detectors.base import SetDetector
+from mmdino.errors import InputError
 from mmdino.layers.pyramid import WholePyramid
 
 INPUT, OUTPUTS = "images", ("boxes", "scores", "labels")
 
 
 class Graph(nn.Module):
-    """(B, height, width, 3) RGB bytes -> each image's corners in pixels, scores and labels."""
+    """(B, height, width, 3 or 1) RGB or grey bytes -> each image's corners in pixels, scores and labels."""
 
     def __init__(self, model: SetDetector) -> None:
         super().__init__()
         self.model = model
         preprocessor = model.data_preprocessor
         if type(preprocessor) is not DetDataPreprocessor or preprocessor.pad_size_divisor != 1:
-            raise ValueError("Export needs a DetDataPreprocessor whose pad_size_divisor is 1.")
+            raise InputError("Export needs a DetDataPreprocessor whose pad_size_divisor is 1.")
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         model, preprocessor = self.model, self.model.data_preprocessor

@@ -10,6 +10,7 @@ from mmdet.structures import DetDataSample
 from PIL import Image
 
 from mmdino.detectors.base import SetDetector
+from mmdino.errors import InputError
 from mmdino.export.graph import INPUT
 
 SHAPES = (1, 480, 640), (3, 203, 150)
@@ -38,7 +39,7 @@ def _pictures(count: int, height: int, width: int) -> torch.Tensor:
 def _agreement(
     session: onnxruntime.InferenceSession, model: SetDetector, shape: tuple[int, int, int]
 ) -> Agreement:
-    images = _pictures(*shape)
+    images = _pictures(*shape)[..., : session.get_inputs()[0].shape[3]].contiguous()
     samples = [DetDataSample(metainfo={"img_shape": shape[1:]}) for _ in images]
     batch = model.data_preprocessor(
         {"inputs": list(images.flip(3).movedim(3, 1)), "data_samples": samples}
@@ -64,11 +65,11 @@ def prove(file: Path, model: SetDetector) -> list[Agreement]:
         session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         agreements = [_agreement(session, model, shape) for shape in SHAPES]
     except Exception as error:  # ONNX Runtime's errors share no base class
-        raise ValueError(
+        raise InputError(
             f"ONNX Runtime cannot run the export, so nothing was written: {error}"
         ) from error
     if failed := [str(found) for found in agreements if found.share < LEAST_SHARE]:
-        raise ValueError(
+        raise InputError(
             f"ONNX Runtime differs from PyTorch, so nothing was written: only {failed[0]}."
         )
     return agreements

@@ -9,18 +9,20 @@ from tempfile import TemporaryDirectory
 import onnx
 import torch
 
+from mmdino.data.loading import gives_bytes
+from mmdino.errors import InputError
 from mmdino.export.graph import INPUT, OUTPUTS, Graph
 from mmdino.export.proof import Agreement, prove
 from mmdino.inference import Detector
 from mmdino.runtime import torch_is_at_least
 
 OPSET = 18
-TRACED = 2, 357, 491, 3  # sizes of 1, or equal ones, would be taken for fixed
+TRACED = 2, 357, 491  # sizes of 1, or equal ones, would be taken for fixed
 
 
-def _trace(graph: Graph) -> onnx.ModelProto:
+def _trace(graph: Graph, channels: int) -> onnx.ModelProto:
     axes = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)  # type: ignore[attr-defined]
-    example = torch.zeros(TRACED, dtype=torch.uint8)
+    example = torch.zeros((*TRACED, channels), dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
@@ -55,19 +57,29 @@ def _tidy(proto: onnx.ModelProto) -> None:
 
 def export(detector: Detector, out: Path) -> list[Agreement]:
     if not torch_is_at_least("2.9"):
-        raise ValueError(f"Export needs torch 2.9 or later, and this is {torch.__version__}.")
+        raise InputError(f"Export needs torch 2.9 or later, and this is {torch.__version__}.")
+    loader = detector.prepare.loader
+    if detector.prepare.custom_loader or not gives_bytes(loader):
+        raise InputError(
+            f"Export needs a model of 8-bit colour or grey images, and {detector.weights} is loaded "
+            "with color_type='unchanged' or by a loader of its own."
+        )
     try:
-        proto = _trace(Graph(detector.model).eval())
+        channels = 1 if loader.color_type.startswith("grayscale") else 3
+        proto = _trace(Graph(detector.model).eval(), channels)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise ValueError(f"torch cannot export {detector.weights} for any size: {cause}") from error
+        raise InputError(f"torch cannot export {detector.weights} for any size: {cause}") from error
     if foreign := {node.op_type for node in proto.graph.node if node.domain not in ("", "ai.onnx")}:
-        raise ValueError(f"{detector.weights} needs operators beyond ONNX's own: {foreign}.")
+        raise InputError(f"{detector.weights} needs operators beyond ONNX's own: {foreign}.")
     _tidy(proto)
     metadata = {
         "classes": list(detector.classes),
         "score_thr": detector.model.bbox_head.detection.score_thr,
-        "resize": detector.resize,
+        "category_ids": detector.category_ids,
+        "resize": detector.prepare.resize,
+        "other_steps": detector.prepare.other_steps,
+        **loader.rendering._asdict(),
     }
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
     with TemporaryDirectory(dir=out.parent) as staging:

@@ -1,6 +1,7 @@
 """How a model came to its best detections: the boxes of each layer, and the points sampled."""
 
 import math
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from mmdino.ops.reference import resolve
 from mmdino.records import Size
 
 PANEL_SIDE = 640
+_WATCHING = threading.Lock()  # torch numbers hooks with a counter that threads could race on
 
 
 class Trace(NamedTuple):
@@ -29,22 +31,31 @@ class Trace(NamedTuple):
     corners: Tensor  # (steps, 4): the anchor if the model has one, then each layer's box
     points: Tensor  # (points, 3): x, y and weight in the last layer; none in a dense model
 
+    def scaled(self, factors: Tensor) -> "Trace":
+        """With every x and y multiplied by these two."""
+        points = self.points * torch.cat([factors, torch.ones(1)])
+        return self._replace(corners=self.corners * factors.repeat(2), points=points)
+
 
 @torch.no_grad()
 def trace(model: SetDetector, image: Tensor, size: Size) -> list[Trace]:
     """`image` is a normalised batch of one. The traces come best first."""
     anchors, points = [], [image.new_zeros(0, 3)]
+    caller = threading.get_ident()  # other threads' passes through the model call the hooks too
 
     def watch_decoder(module: Any, inputs: Any, decoded: Any) -> None:
-        anchors.extend([] if decoded.anchors is None else [decoded.anchors[:1]])
+        if threading.get_ident() == caller and decoded.anchors is not None:
+            anchors.append(decoded.anchors[:1])
 
     def watch_attention(module: DeformableAttention, inputs: Any) -> None:
+        if threading.get_ident() != caller:
+            return
         query, boxes, _, layout = inputs
         places, weights = resolve(layout, *module.aim(query), boxes)
         points[0] = torch.cat([places, weights[..., None]], -1).flatten(1, 3)
 
     attention = model.decoder.layers[-1].cross_attn
-    with ExitStack() as hooks:
+    with _WATCHING, ExitStack() as hooks:
         hooks.enter_context(model.decoder.register_forward_hook(watch_decoder))
         if isinstance(attention, DeformableAttention):
             hooks.enter_context(attention.register_forward_pre_hook(watch_attention))
