@@ -15,7 +15,6 @@ from mmdino import Detector
 from mmdino.benchmark.timing import describe_hardware, interleave, timed
 from mmdino.data.reader import read_annotations
 from mmdino.evaluation import CocoMetric
-from mmdino.inference.images import read_image
 
 CPU = torch.device("cpu")
 
@@ -39,7 +38,7 @@ def main() -> None:
     args = parser.parse_args()
     MMLogger.get_current_instance().setLevel("ERROR")
     detector = Detector(args.model, score_thr=0, device=CPU)
-    assert detector.resize is not None
+    assert detector.prepare.resize is not None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its idle threads would otherwise spin through PyTorch's turn.
@@ -47,13 +46,13 @@ def main() -> None:
     session = onnxruntime.InferenceSession(args.onnx, options)
     rivals = {
         "PyTorch": partial(from_pytorch, detector),
-        "ONNX Runtime": partial(from_onnx, session, tuple(detector.resize["scale"])),
+        "ONNX Runtime": partial(from_onnx, session, tuple(detector.prepare.resize["scale"])),
     }
     metrics = {name: CocoMetric(args.annotations) for name in rivals}
     pictures = read_annotations(args.annotations).pictures
 
     def seconds(name: str, detect: Callable[[Any], list[Any]], step: int) -> float:
-        pixels, outputs = read_image(Path(args.images, pictures[step].file)), list[Any]()
+        pixels, outputs = detector.prepare(Path(args.images, pictures[step].file)).picture, list[Any]()
         spent = timed(lambda: outputs.extend(detect(pixels)), CPU)
         found = dict(zip(("bboxes", "scores", "labels"), map(torch.tensor, outputs), strict=True))
         sample = {"img_id": pictures[step].id, "ori_shape": pixels.shape, "pred_instances": found}

@@ -43,6 +43,8 @@ def test_a_config_with_mmdets_name_has_mmdets_recipe(name):
     ours, stock = (Config.fromfile(root / name) for root in (CONFIGS, STOCK_CONFIGS))
     stock.test_evaluator.type = f"mmdino.{stock.test_evaluator.type}"
     stock.train_dataloader.dataset.type = stock.test_dataloader.dataset.type = "mmdino.CocoDataset"
+    for loader in (stock.train_dataloader, stock.test_dataloader):
+        loader.dataset.pipeline[0].type = "mmdino.LoadImage"
     for key in ("train_dataloader", "test_dataloader", "test_evaluator", "train_cfg", "env_cfg"):
         assert ours[key] == stock[key], key
     assert ours.param_scheduler[0].milestones == stock.param_scheduler[0].milestones

@@ -68,7 +68,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, InputError | OSError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+    return f"{type(error).__name__}: {' '.join(str(error).split())} ({place.filename}, line {place.lineno})"
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def _batches(loader: Any, records: Sequence[Record]) -> list[list[int]]:
         smallest = min(range(len(sides)), key=lambda index: sides[index][1])
         others += [thinnest] * (sides[thinnest][1] > THIN * sides[thinnest][0])
         others += [smallest] * (sides[smallest][1] < TINY)
-    # In a larger batch an extreme image is padded to the others' size, and may well pass.
+    # Each goes with its own batch, in which it is padded to the others' size and may well pass.
     starts = {index // size * size for index in others if index < len(dataset)} - {0}
     return [first, *(list(range(n, min(n + size, len(dataset)))) for n in sorted(starts))]
 
@@ -116,10 +116,11 @@ def _validate(runner: Runner, records: Sequence[Record], folder: Path) -> list[s
     evaluator.metrics = [_stand_in(metric, folder) for metric, _ in parts]
     tried: list[int] = []
     for indices in _batches(loader, records):
-        with _blaming("val_dataloader"):
-            batch = loader.collate_fn([loader.dataset[index] for index in indices])
         paths = [records[i]["img_path"] for i in indices if len(records) == len(loader.dataset)]
-        with _blaming(f"the model, on {some(paths, 3) or 'a batch'}"), autocast(enabled=loop.fp16):
+        batch_name = some(paths) or "a batch"
+        with _blaming(f"val_dataloader, on {batch_name}"):
+            batch = loader.collate_fn([loader.dataset[index] for index in indices])
+        with _blaming(f"the model, on {batch_name}"), autocast(enabled=loop.fp16):
             outputs = runner.model.val_step(batch)
         if is_known:  # another evaluator may keep state of its own
             with _blaming("val_evaluator"):

@@ -1,6 +1,5 @@
 """Paths, PIL images and arrays -> a model's inputs, by its config's own pipeline."""
 
-import copy
 import threading
 from collections.abc import Mapping
 from functools import cached_property
@@ -22,6 +21,7 @@ from mmdino.data.decoding import Pixels, UnreadableImage
 from mmdino.data.loading import LoadImage, Rendering, applies_exif, gives_bytes
 from mmdino.engine.image_scale import rendering_from_data
 from mmdino.errors import InputError
+from mmdino.inference.pipelines import test_steps
 
 Source = str | PathLike[str] | Image.Image | NDArray[Any]
 # Reading a config changes sys.modules, and building from one changes mmengine's default scope.
@@ -51,38 +51,12 @@ class _ModelsLoader(LoadImage):
             return rendering_from_data(self.config) or Rendering()
 
 
-def _steps_of(dataset: Mapping[str, Any]) -> list[Any]:
-    inner = dataset.get("dataset") or next(iter(dataset.get("datasets") or ()), None)
-    return [*(_steps_of(inner) if inner else ()), *(dataset.get("pipeline") or ())]
-
-
-def _test_steps(config: Config) -> list[Any]:
-    """The first test pipeline that loads as training does: a base's may be for other images."""
-    test, val, train = (
-        _steps_of((config.get(f"{stage}_dataloader") or {}).get("dataset") or {})
-        for stage in ("test", "val", "train")
-    )
-
-    def colours(steps: list[Any]) -> str:
-        return str(steps[0].get("color_type", "color")).removesuffix("_ignore_orientation")
-
-    candidates = [steps for steps in (test, val, config.get("test_pipeline")) if steps]
-    if "work_dir" in config and train:
-        alike = [steps for steps in candidates if colours(steps) == colours(train)]
-        # With no test pipeline, train's is the only word on sizes: keep all that is not random.
-        fixed = [step for step in train if "Random" not in str(step["type"])]
-        candidates = alike or [fixed]
-    if not candidates:
-        raise InputError(f"{config.filename} has no test_dataloader to say how images are resized.")
-    return copy.deepcopy(list(candidates[0]))
-
-
 class Preparation:
     """A config's test pipeline, for any source of an image. Threads may share it."""
 
     def __init__(self, config: Config, dataset_meta: Mapping[str, Any]) -> None:
         with BUILDING, DefaultScope.overwrite_default_scope("mmdet"):
-            load, *self.steps = transforms.Compose(_test_steps(config)).transforms
+            load, *self.steps = transforms.Compose(test_steps(config)).transforms
         for step in self.steps:
             if isinstance(step, transforms.LoadAnnotations):
                 step.with_seg = False  # the rest it makes of an empty list of instances

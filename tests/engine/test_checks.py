@@ -1,9 +1,10 @@
+import json
 import re
 import shutil
 
 import pytest
 from mmengine.config import Config
-from mmengine.runner import Runner
+from mmengine.runner import Runner, ValLoop
 
 from mmdino.errors import InputError
 from tests.exports import NAMES, Export, each, with_dummy
@@ -14,7 +15,6 @@ STOCK_METRICS = {"val_evaluator__type": "CocoMetric", "test_evaluator__type": "C
 
 @pytest.mark.parametrize("count", [80, 2])
 def test_a_wrong_class_count_stops_any_runner_before_step_1(run, count):
-    """Rows 1, 3 and 4."""
     runner = Runner.from_cfg(Config.fromfile(run.config(model__bbox_head__num_classes=count)))
     with pytest.raises(InputError, match=f"is {count}, but .* has 3 classes: RBC, WBC, Platelets"):
         runner.train()
@@ -22,7 +22,6 @@ def test_a_wrong_class_count_stops_any_runner_before_step_1(run, count):
 
 
 def test_all_problems_come_in_one_message(run, export):
-    """Rows 42 to 44."""
     other = Export(run.folder / "other")
     (export.images / "1.jpg").unlink()
     (other.images / "2.jpg").write_bytes(b"")
@@ -68,7 +67,6 @@ def test_validation_takes_the_training_sets_names(run):
 
 @pytest.mark.parametrize("kept", [NAMES, ("cells", *NAMES)])
 def test_a_listed_dummy_goes_unless_the_head_has_a_row_for_it(run, export, kept):
-    """Row 10."""
     export.edit(with_dummy("cells"))
     log = run.train(model__bbox_head__num_classes=len(kept), **listing(("cells", *NAMES)))
     assert "empty parent category cells" in log
@@ -91,7 +89,6 @@ def test_a_stock_config_that_became_ours_is_checked_too(run, export):
 
 @pytest.mark.parametrize("kept", [0, 1])
 def test_few_or_no_boxes_train(run, export, kept):
-    """Rows 34 and 35."""
     export.edit(lambda content: content.update(annotations=content["annotations"][:kept]))
     log = run.train()
     assert re.search(r" loss: \d", log)
@@ -105,3 +102,59 @@ def test_more_boxes_than_queries_train_with_a_warning(run, export):
         "The number of queries is 20, so some boxes cannot be found in 1 image with up to 27" in log
     )
     assert "max_per_img is 20" in log and "bbox_mAP:" in log
+
+
+def renumbered(run):
+    other = Export(run.folder / "other", count=3)
+    other.edit(each("categories", id=lambda key: 10 * key))
+    other.edit(each("annotations", category_id=lambda key: 10 * key))
+    for path in other.images.iterdir():
+        path.rename(path.with_name(f"x{path.name}"))
+    return other.edit(each("images", file_name="x{}".format))
+
+
+def joined(config, stage, other, *types):
+    first = config[f"{stage}_dataloader"].dataset
+    parts = [first, {**first, "data_root": str(other.images), "ann_file": str(other.file)}]
+    listed = {"type": "CocoDataset", "metainfo": {"classes": NAMES}}
+    parts = [{**part, **(listed if kind == "stock" else {})} for part, kind in zip(parts, types, strict=True)]
+    config[f"{stage}_dataloader"].dataset = {"type": "ConcatDataset", "datasets": parts}
+
+
+@pytest.mark.parametrize("types", [("ours", "ours"), ("stock", "ours")])
+def test_two_validation_sets_score_as_each_does_alone(run, types):
+    other, config = renumbered(run), Config.fromfile(run.config())
+    metric = dict(config.val_evaluator, iou_thrs=[0.05])  # so that an untrained model scores
+    metrics = [metric, {**metric, "ann_file": str(other.file)}]
+    joined(config, "val", other, *types)
+    with pytest.raises(InputError, match="To score several files, use MultiDatasetsEvaluator"):
+        Runner.from_cfg(config).train()
+    config.val_evaluator = {"type": "MultiDatasetsEvaluator", "metrics": metrics, "dataset_prefixes": ["a", "b"]}
+    runner = Runner.from_cfg(config)
+    runner.train()
+    both, parts = runner.val_loop.run(), config.val_dataloader.dataset.datasets
+    for prefix, part, own in zip("ab", parts, metrics, strict=True):
+        loader = {**config.val_dataloader, "dataset": part}
+        alone = ValLoop(runner, loader, own).run()["coco/bbox_mAP"]
+        assert both[f"{prefix}/coco/bbox_mAP"] == alone > 0
+
+
+@pytest.mark.parametrize("types", [("stock", "ours"), ("ours", "stock")])
+def test_stocks_data_set_joined_with_ours_trains_and_stores_the_first_files_ids(run, types):
+    config = Config.fromfile(run.config())
+    joined(config, "train", renumbered(run), *types)
+    Runner.from_cfg(config).train()
+    meta = run.checkpoint()["meta"]
+    assert meta["iter"] == 4 and meta["dataset_meta"]["classes"] == NAMES
+    assert meta["dataset_meta"]["category_ids"] == (1, 2, 3)
+
+
+def test_a_test_file_with_no_categories_is_answered_in_the_training_files_ids(run, export):
+    export.edit(each("categories", id=lambda key: 10 * key))
+    export.edit(each("annotations", category_id=lambda key: 10 * key))
+    run.train()
+    export.edit(lambda content: content.update(categories=[], annotations=[]))
+    writing = {"format_only": True, "outfile_prefix": str(run.folder / "found")}
+    run.test(run.work_dir / "epoch_1.pth", test_evaluator=writing)
+    found = json.loads((run.folder / "found.bbox.json").read_text())
+    assert found and {box["category_id"] for box in found} <= {10, 20, 30}

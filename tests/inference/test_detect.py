@@ -42,7 +42,6 @@ def photo(shapes):
 
 
 def test_every_form_of_an_image_gives_stock_mmdets_detections(folder, photo, tmp_path):
-    """Rows 90 and 92."""
     photo.save(tmp_path / "plain.png")
     stock = init_detector(str(folder / "config.py"), str(folder / "model.pth"), device="cpu")
     expected = inference_detector(stock, str(tmp_path / "plain.png")).pred_instances
@@ -59,7 +58,6 @@ def test_every_form_of_an_image_gives_stock_mmdets_detections(folder, photo, tmp
 
 
 def test_grey_images_of_8_and_16_bits(folder, photo, tmp_path):
-    """Rows 39 and 91."""
     detector, grey = Detector(folder, score_thr=0), photo.convert("L")
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
     deep.save(tmp_path / "deep.png")
@@ -71,7 +69,6 @@ def test_grey_images_of_8_and_16_bits(folder, photo, tmp_path):
 
 
 def test_threshold_and_one_label(folder, photo):
-    """Rows 78 and 79."""
     every = Detector(folder, score_thr=0)(photo)
     assert len(Detector(folder, score_thr=float(every.scores[4]))(photo)) == 4
     single = Detector(folder, score_thr=0, one_label_per_box=True)(photo)
