@@ -52,7 +52,10 @@ def main() -> None:
     pictures = read_annotations(args.annotations).pictures
 
     def seconds(name: str, detect: Callable[[Any], list[Any]], step: int) -> float:
-        pixels, outputs = detector.prepare(Path(args.images, pictures[step].file)).picture, list[Any]()
+        pixels, outputs = (
+            detector.prepare(Path(args.images, pictures[step].file)).picture,
+            list[Any](),
+        )
         spent = timed(lambda: outputs.extend(detect(pixels)), CPU)
         found = dict(zip(("bboxes", "scores", "labels"), map(torch.tensor, outputs), strict=True))
         sample = {"img_id": pictures[step].id, "ori_shape": pixels.shape, "pred_instances": found}

@@ -82,10 +82,14 @@ def run(args: Namespace) -> None:
         f"{detector.weights}\nPictures and {RESULTS}: {batch.out}"
     )
     if listing.skipped:
-        print(f"Passed over: {some([f'{p} ({why})' for p, why in listing.skipped.items()], LISTED)}")
+        print(
+            f"Passed over: {some([f'{p} ({why})' for p, why in listing.skipped.items()], LISTED)}"
+        )
     if received and batch.done < len(listing.images):
         name, total = signal.Signals(received[0]).name, counted(len(listing.images), "file")
         print(f"Stopped by {name} after {batch.done:,} of {total}.", file=sys.stderr)
         raise SystemExit(128 + received[0])
     if listing.failed:
-        raise InputError.of_all(f"{counted(len(listing.failed), 'file')} failed:", listing.failed.values())
+        raise InputError.of_all(
+            f"{counted(len(listing.failed), 'file')} failed:", listing.failed.values()
+        )

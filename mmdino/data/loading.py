@@ -128,20 +128,22 @@ class LoadImage(LoadImageFromFile):
         pixels = decoding.decode(content, header)
         if not gives_bytes(self):
             return pixels
-        has_alpha = header is not None and header.alpha
-        on_white = has_alpha and is_see_through(pixels) and self.rendering.on_white
+        see_through = header is not None and header.alpha and is_see_through(pixels)
+        on_white = see_through and self.rendering.on_white
         pixel_range = self._range_for(pixels, name, in_dataset)
         orientation = header.orientation if header and applies_exif(self) else 1
-        # Decoders differ in how they round and make grey, so stock's has the last word there.
+        # Decoders differ in how they round, make grey and drop alpha. Where that could show, and
+        # stock's is not wrong, it decodes the file again.
+        by_opencv = self.imdecode_backend == "cv2"
         if pixel_range is None:
-            differs = orientation > 1 or (self.color_type, self.imdecode_backend) != ("color", "cv2")
+            ask_stock = (
+                see_through or orientation > 1 or self.color_type != "color" or not by_opencv
+            )
         else:
-            differs = pixels.dtype == np.uint16 and pixel_range == depth.UPPER_BITS
-            differs &= self.imdecode_backend == "cv2"
-        if differs and not on_white and (header is None or header.suits_opencv):
-            stock = decode_as_stock(self, content)
-            if stock is not None:
-                return stock
+            ask_stock = by_opencv and pixels.dtype == np.uint16 and pixel_range == depth.UPPER_BITS
+        ask_stock &= not on_white and (header is None or header.suits_opencv)
+        if ask_stock and (stock := decode_as_stock(self, content)) is not None:
+            return stock
         if header and orientation > 1 and decoding.follows_exif(header.format):
             pixels = decoding.upright(pixels, orientation)
         return self._flatten(pixels, pixel_range, on_white)

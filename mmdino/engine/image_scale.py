@@ -89,7 +89,9 @@ class ImageScale:
         self.settle(runner)
 
     def _images(self, stage: str | None = None) -> list[Measured]:
-        return [i for sample in self.samples if stage in (None, sample.stage) for i in sample.images]
+        return [
+            i for sample in self.samples if stage in (None, sample.stage) for i in sample.images
+        ]
 
     def _choose(self) -> Rendering:
         by_stock = [i for s in self.samples if s.stage == "train" and s.is_stocks for i in s.images]

@@ -16,7 +16,9 @@ from torch import nn
 def same_random_state() -> Iterator[None]:
     states = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        with torch.random.fork_rng(
+            [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        ):
             yield
     finally:
         random.setstate(states[0])
@@ -28,7 +30,11 @@ def silence() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable()
     try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings():
+        with (
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             yield
     finally:

@@ -31,7 +31,9 @@ from mmdino.evaluation import CocoMetric
 # These score any subset. Another metric may need every image, or some detections.
 SCORE_SUBSETS = (CocoMetric, StockCocoMetric, VOCMetric)
 NEVER_FROM_FEW_IMAGES = (NameError, ImportError, AttributeError, NotImplementedError)
-OUTPUT = re.compile(r"(^|_)(out(put|file)?|save|dump|pred|proposals|results?)_\w*(dir|path|file|prefix)$")
+OUTPUT = re.compile(
+    r"(^|_)(out(put|file)?|save|dump|pred|proposals|results?)_\w*(dir|path|file|prefix)$"
+)
 THIN, TINY = 4, 64  # an image more elongated, or of fewer pixels a side, is tried as well
 
 
@@ -104,7 +106,9 @@ def _stand_in(metric: Any, folder: Path) -> Any:
         if isinstance(value, str | Path) and OUTPUT.search(name):
             value = type(value)(folder if name.endswith("dir") else folder / Path(value).name)
         elif isinstance(value, list | dict | set | torch.Tensor | torch.nn.Module):
-            value = copy.copy(value) if isinstance(value, list | dict | set) else copy.deepcopy(value)
+            value = (
+                copy.copy(value) if isinstance(value, list | dict | set) else copy.deepcopy(value)
+            )
         vars(twin)[name] = value
     return twin
 

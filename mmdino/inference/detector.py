@@ -85,7 +85,9 @@ def _usable(name: str | torch.device | None) -> torch.device:
         return torch.device(name)
     except Exception as error:  # each backend has its own way to say that it is absent
         names = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-        raise InputError(f"The device is {name!r}, but this machine has {', '.join(names)}.") from error
+        raise InputError(
+            f"The device is {name!r}, but this machine has {', '.join(names)}."
+        ) from error
 
 
 def _build(trained: Trained, test_cfg: dict[str, Any]) -> SetDetector:

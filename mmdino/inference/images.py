@@ -66,7 +66,9 @@ class Preparation:
     @property
     def resize(self) -> dict[str, Any] | None:
         resizes = (step for step in self.steps if isinstance(step, transforms.Resize))
-        return next(({"scale": s.scale, "keep_ratio": s.keep_ratio} for s in resizes if s.scale), None)
+        return next(
+            ({"scale": s.scale, "keep_ratio": s.keep_ratio} for s in resizes if s.scale), None
+        )
 
     @property
     def other_steps(self) -> list[str]:
@@ -93,7 +95,9 @@ class Preparation:
                 results = step(results)
             except cv2.error as error:  # as when a side would shrink to nothing
                 size = "{1}x{0}".format(*picture.shape)
-                raise InputError(f"{name} is {size}, which {type(step).__name__} fails on.") from error
+                raise InputError(
+                    f"{name} is {size}, which {type(step).__name__} fails on."
+                ) from error
         return Prepared({key: [value] for key, value in results.items()}, picture)
 
     def _load(self, results: dict[str, Any], path: str) -> dict[str, Any]:
@@ -109,7 +113,9 @@ class Preparation:
             turned = ImageOps.exif_transpose(source) if applies_exif(self.loader) else source
             return decoding.from_pillow(turned)
         is_raw = self.custom_loader is not None or not gives_bytes(self.loader)
-        is_shaped = source.ndim == 2 or (source.ndim == 3 and (is_raw or source.shape[2] in (1, 3, 4)))
+        is_shaped = source.ndim == 2 or (
+            source.ndim == 3 and (is_raw or source.shape[2] in (1, 3, 4))
+        )
         if not (is_shaped and source.size and source.dtype.kind in "uif"):
             raise InputError(
                 "An image must be an array of numbers: grey, RGB or RGBA with the channels last. "

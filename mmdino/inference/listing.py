@@ -78,7 +78,9 @@ def list_images(paths: Sequence[Path], outputs: Path) -> Listing:
             raise InputError(f"{path} does not exist.")
     if not listing.images:
         others = some([*listing.skipped, *listing.failed])
-        raise InputError(f"There are no images in {some(paths)}{f', only {others}' * bool(others)}.")
+        raise InputError(
+            f"There are no images in {some(paths)}{f', only {others}' * bool(others)}."
+        )
     return listing
 
 

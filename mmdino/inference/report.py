@@ -47,12 +47,16 @@ class Report:
                 "iscrowd": 0,
                 "score": round(score, 5),
             }
-            for number, ((x1, y1, x2, y2), score, label) in enumerate(rows, len(self.annotations) + 1)
+            for number, ((x1, y1, x2, y2), score, label) in enumerate(
+                rows, len(self.annotations) + 1
+            )
         ]
         self.images.append(image | ({"page": page} if page else {}))
         self.annotations += annotations
 
     def write(self, path: Path, left_out: Mapping[Path, str]) -> None:
         content = {part: getattr(self, part) for part in ("images", "categories", "annotations")}
-        content["left_out"] = [{"file_name": p.as_posix(), "reason": r} for p, r in left_out.items()]
+        content["left_out"] = [
+            {"file_name": p.as_posix(), "reason": r} for p, r in left_out.items()
+        ]
         write_atomically(json.dumps(content).encode(), path)

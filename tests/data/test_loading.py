@@ -120,7 +120,9 @@ def test_the_upper_bits_are_exactly_mmcvs(tmp_path, suffix, color_type):
     assert np.array_equal(load(path, Rendering(UPPER_BITS), color_type=color_type), expected)
 
 
-@pytest.mark.parametrize("name", ["RGBA.png", "LA.png", "P.png", "RGBA.tif", "LA.tif", "RGBA.webp", "RGBA.tga"])
+@pytest.mark.parametrize(
+    "name", ["RGBA.png", "LA.png", "P.png", "RGBA.tif", "LA.tif", "RGBA.webp", "RGBA.tga"]
+)
 def test_a_transparent_file_is_put_on_white(tmp_path, name):
     image = Image.fromarray(np.dstack([RGB, GREY[::-1]]))
     image.convert(name.partition(".")[0]).save(path := tmp_path / name, lossless=True)

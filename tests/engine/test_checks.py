@@ -117,7 +117,10 @@ def joined(config, stage, other, *types):
     first = config[f"{stage}_dataloader"].dataset
     parts = [first, {**first, "data_root": str(other.images), "ann_file": str(other.file)}]
     listed = {"type": "CocoDataset", "metainfo": {"classes": NAMES}}
-    parts = [{**part, **(listed if kind == "stock" else {})} for part, kind in zip(parts, types, strict=True)]
+    parts = [
+        {**part, **(listed if kind == "stock" else {})}
+        for part, kind in zip(parts, types, strict=True)
+    ]
     config[f"{stage}_dataloader"].dataset = {"type": "ConcatDataset", "datasets": parts}
 
 
@@ -129,7 +132,11 @@ def test_two_validation_sets_score_as_each_does_alone(run, types):
     joined(config, "val", other, *types)
     with pytest.raises(InputError, match="To score several files, use MultiDatasetsEvaluator"):
         Runner.from_cfg(config).train()
-    config.val_evaluator = {"type": "MultiDatasetsEvaluator", "metrics": metrics, "dataset_prefixes": ["a", "b"]}
+    config.val_evaluator = {
+        "type": "MultiDatasetsEvaluator",
+        "metrics": metrics,
+        "dataset_prefixes": ["a", "b"],
+    }
     runner = Runner.from_cfg(config)
     runner.train()
     both, parts = runner.val_loop.run(), config.val_dataloader.dataset.datasets

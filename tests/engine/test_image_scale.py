@@ -21,7 +21,9 @@ def fill(export, *images, suffix="png"):
     """The export's four images become these; the last one is repeated."""
     export.edit(each("images", file_name=lambda name: f"{name.partition('.')[0]}.{suffix}"))
     for number in range(4):
-        cv2.imwrite(str(export.images / f"{number + 1}.{suffix}"), images[min(number, len(images) - 1)])
+        cv2.imwrite(
+            str(export.images / f"{number + 1}.{suffix}"), images[min(number, len(images) - 1)]
+        )
     return export
 
 
@@ -31,6 +33,7 @@ def times(factor):
 
 def on(export, *stages):
     edits = {f"{stage}_dataloader__dataset__data_root": str(export.images) for stage in stages}
+    edits |= {f"{s}_evaluator__ann_file": str(export.file) for s in stages if s != "train"}
     return edits | {f"{stage}_dataloader__dataset__ann_file": str(export.file) for stage in stages}
 
 
@@ -38,8 +41,11 @@ def runner_of(run, loader="mmdino.LoadImage", folder="work", **edits):
     run.work_dir = run.folder / folder
     steps = [{"type": name} for name in (loader, "LoadAnnotations")]
     resize = {"type": "Resize", "scale": (WIDTH, HEIGHT)}
-    plain = {f"{s}_dataloader__dataset__pipeline": [*steps, resize, {"type": "PackDetInputs"}] for s in STAGES}
-    config = Config.fromfile(run.config(**plain | edits))
+    plain = {
+        f"{s}_dataloader__dataset__pipeline": [*steps, resize, {"type": "PackDetInputs"}]
+        for s in STAGES
+    }
+    config = Config.fromfile(run.config(default_hooks__checks__trial=False, **plain | edits))
     config.experiment_name = uuid.uuid4().hex
     return Runner.from_cfg(config)
 
@@ -62,7 +68,9 @@ def stored(run, name="epoch_1.pth"):
     return run.checkpoint(name)["meta"]["dataset_meta"]
 
 
-def test_the_training_sets_scale_serves_validation_tests_resumes_and_detection(run, export, brightest):
+def test_the_training_sets_scale_serves_validation_tests_resumes_and_detection(
+    run, export, brightest
+):
     fill(export, times(16), times(4))
     dark = fill(Export(run.folder / "dark"), times(2))
     runner_of(run, **on(dark, "val")).train()
@@ -78,7 +86,9 @@ def test_the_training_sets_scale_serves_validation_tests_resumes_and_detection(r
     runner_of(run, **more, **on(dark, "train")).train()
     assert brightest["loss"] == {31} and stored(run, "epoch_2.pth")["pixel_range"] == (0, 4096)
     with pytest.raises(InputError, match=r"0 to 4096 .* set its type to mmdino\.LoadImage"):
-        runner_of(run, "LoadImageFromFile", "test", load_from=str(run.work_dir / "epoch_2.pth")).test()
+        runner_of(
+            run, "LoadImageFromFile", "test", load_from=str(run.work_dir / "epoch_2.pth")
+        ).test()
 
 
 def test_workers_that_start_with_their_loop_learn_the_scale(run, export, brightest):
@@ -104,7 +114,9 @@ def test_a_model_that_saw_no_deep_image_takes_them_at_their_own_scale(run, expor
     assert np.array_equal(Detector(run.work_dir)(deep.images / "1.png").image[..., 0], GREY)
 
 
-def test_weights_that_store_no_scale_keep_what_mmcvs_loader_showed_them(run, export, brightest, logged):
+def test_weights_that_store_no_scale_keep_what_mmcvs_loader_showed_them(
+    run, export, brightest, logged
+):
     clear = np.dstack([GREY] * 3 + [GREY // 128 * 255]) // np.uint8([8, 8, 8, 1])
     fill(export, clear, times(16))
     runner_of(run, "LoadImageFromFile").train()

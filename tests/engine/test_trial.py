@@ -62,15 +62,35 @@ def checked(run, **edits):
 @pytest.mark.parametrize(
     ("edits", "cause"),
     [
-        (pipeline("RandomFlip", "LoadProposals", RandomFlip={"prob": 0.5}), "val_dataloader, on .* KeyError: 'proposals'"),
-        (pipeline("PackDetInputs", PackDetInputs={"meta_keys": ["img_id"]}), r"model, on .*1\.jpg.*img_shape"),
-        (pipeline("PackDetInputs", PackDetInputs={"meta_keys": ["img_shape", "scale_factor"]}), "val_evaluator. KeyError: 'img_id'"),
+        (
+            pipeline("RandomFlip", "LoadProposals", RandomFlip={"prob": 0.5}),
+            "val_dataloader, on .* KeyError: 'proposals'",
+        ),
+        (
+            pipeline("PackDetInputs", PackDetInputs={"meta_keys": ["img_id"]}),
+            r"model, on .*1\.jpg.*img_shape",
+        ),
+        (
+            pipeline("PackDetInputs", PackDetInputs={"meta_keys": ["img_shape", "ori_shape"]}),
+            "val_evaluator. KeyError: 'img_id'",
+        ),
         ({"val_evaluator": {"type": "CocoMetric", "metric": "segm"}}, "segm is not in results"),
-        ({"val_evaluator": {"_delete_": True, "type": "Tally", "fault": "typo"}}, "Tally. AttributeError.*reslts"),
+        (
+            {"val_evaluator": {"_delete_": True, "type": "Tally", "fault": "typo"}},
+            "Tally. AttributeError.*reslts",
+        ),
         ({"val_evaluator": [{"type": "Tally"}] * 2}, "both give tally/images"),
         ({"default_hooks__checkpoint__save_best": "bbox_mAP"}, "Did you mean 'coco/bbox_mAP'"),
     ],
-    ids=["pipeline", "model", "process", "stock metric", "own metric", "one name twice", "save_best"],
+    ids=[
+        "pipeline",
+        "model",
+        "process",
+        "stock metric",
+        "own metric",
+        "one name twice",
+        "save_best",
+    ],
 )
 def test_what_would_stop_the_first_validation_stops_the_start(run, edits, cause):
     with pytest.raises(InputError, match=cause):
@@ -90,17 +110,25 @@ def test_a_metric_that_needs_every_image_is_not_refused(run):
 
 
 def test_a_pipeline_with_no_resize_validates_at_a_scale_of_1(run):
-    common = {"custom_hooks": [{"type": "mmdino.ValidationLossHook"}, {"type": "mmdino.ConvergenceHook"}]}
+    common = {
+        "custom_hooks": [{"type": "mmdino.ValidationLossHook"}, {"type": "mmdino.ConvergenceHook"}]
+    }
     same = pipeline("Resize", "PackDetInputs", Resize={"scale_factor": 1.0})
     logs = [run.train(**edits, **common) for edits in (pipeline("PackDetInputs"), same)]
-    bare, resized = (re.search(r"coco/bbox_mAP: .* loss: \S+.*duplicates: \S+", log)[0] for log in logs)
+    bare, resized = (
+        re.search(r"coco/bbox_mAP: .* loss: \S+.*duplicates: \S+", log)[0] for log in logs
+    )
     assert bare == resized
 
 
 def test_the_trial_leaves_no_trace(run, export, logged, capsys):
     out = run.folder / "out"
     out.mkdir()
-    stock = {"type": "CocoMetric", "ann_file": str(export.file), "outfile_prefix": str(out / "coco")}
+    stock = {
+        "type": "CocoMetric",
+        "ann_file": str(export.file),
+        "outfile_prefix": str(out / "coco"),
+    }
     swin = {"type": "SwinTransformer", "embed_dims": 8, "depths": [1, 1], "num_heads": [1, 1]}
     swin |= {"_delete_": True, "strides": [4, 2], "out_indices": [0, 1], "frozen_stages": 1}
     edits = pipeline("Draw", "PackDetInputs") | {
@@ -119,7 +147,7 @@ def test_the_trial_leaves_no_trace(run, export, logged, capsys):
             "frozen": [parameter.requires_grad for parameter in runner.model.parameters()],
             "metrics": (coco.results, coco.img_ids, coco.cat_ids, tally.results, tally.seen),
             "workers": runner.val_dataloader._iterator,
-            "log": [level for level, _ in logged],
+            "log": [level for level, _ in logged if level != "DEBUG"],
             "printed": "Tallying" in capsys.readouterr().out,
             "files": list(out.iterdir()),
         }

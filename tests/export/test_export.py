@@ -14,6 +14,7 @@ onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 pytestmark = pytest.mark.skipif(not torch_is_at_least("2.9"), reason="needs torch 2.9")
 
 NAMES = ["a", "b", "红细胞"]
+FACTS = {"classes": NAMES, "category_ids": (7, 3, 5), "pixel_range": (0, 4096)}
 SMALL = {
     "backbone": {
         "_delete_": True,
@@ -30,15 +31,14 @@ SMALL = {
 }
 
 
-def write_model(folder, name, **edits):
+def write_model(folder, name, color_type="color", **edits):
     config = zoo.load(name)
     config.model = edited(config.model, SMALL | edits)
     config.test_dataloader.dataset.pipeline[1].scale = (120, 90)
+    config.test_dataloader.dataset.pipeline[0].color_type = color_type
     config.dump(folder / "config.py")
     state = scramble(zoo.build(config.model)).state_dict()
-    torch.save(
-        {"state_dict": state, "meta": {"dataset_meta": {"classes": NAMES}}}, folder / "model.pth"
-    )
+    torch.save({"state_dict": state, "meta": {"dataset_meta": FACTS}}, folder / "model.pth")
     return str(folder), str(folder / "m.onnx")
 
 
@@ -49,6 +49,11 @@ RESNET = {
     "base_channels": 8,
     "out_indices": (2, 3),
 }
+GREY = {
+    "color_type": "grayscale",
+    "backbone": RESNET | {"in_channels": 1, "out_indices": (3,)},
+    "data_preprocessor": {"mean": [120], "std": [58], "bgr_to_rgb": False},
+}
 
 
 @pytest.mark.parametrize(
@@ -58,6 +63,7 @@ RESNET = {
         (zoo.DN_DEFORMABLE_DETR, {"num_feature_levels": 2}),
         (zoo.DN_DETR, {"decoder.num_layers": 2}),
         (zoo.DETR, {"data_preprocessor.bgr_to_rgb": False}),
+        (zoo.DETR, GREY),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -67,16 +73,25 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     assert {opset.domain for opset in onnx.load(file).opset_import} == {""}
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
     session = onnxruntime.InferenceSession(file)
-    assert session.get_inputs()[0].shape == ["batch", "height", "width", 3]
+    assert session.get_inputs()[0].shape == ["batch", "height", "width", 1 if edits is GREY else 3]
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata["classes"] == NAMES and metadata["resize"]["scale"] == [120, 90]
+    assert metadata["pixel_range"] == [0, 4096] and metadata["category_ids"] == [7, 3, 5]
 
     photo = np.asarray(Image.open(shapes / "val" / "0001.jpg").resize((120, 90)))
+    photo = photo[..., :1] if edits is GREY else photo
     boxes, scores, labels = (output[0] for output in session.run(None, {"images": photo[None]}))
     expected = Detector(folder, score_thr=0, device="cpu")(photo)
     np.testing.assert_allclose(scores, expected.scores, rtol=1e-3)
     np.testing.assert_allclose(boxes[0], expected.boxes[0], atol=0.05)
     assert labels[0] == expected.labels[0]
+
+
+def test_a_model_of_raw_pixel_values_is_refused_in_a_line(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["export", *write_model(tmp_path, zoo.DETR, "unchanged")])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "color_type='unchanged'" in line
 
 
 def test_a_file_that_differs_is_not_written(tmp_path, monkeypatch, capsys):

@@ -1,33 +1,25 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from mmcv.ops import multi_scale_deform_attn
-from mmdet.apis import inference_detector, init_detector
+from mmdet.apis import DetInferencer, inference_detector, init_detector
+from mmengine.config import Config
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.registry import DefaultScope
 from PIL import Image
 from pycocotools.coco import COCO
 
 from mmdino import Detector, zoo
 from mmdino.cli.main import main
+from mmdino.errors import InputError
 from mmdino.inference import models
 from mmdino.inference.explanation import trace
-from tests.support import STOCK_CONFIGS, make_batch, scramble, small_dense, small_dino, twins
-
-NAMES = ("a", "b", "c", "d", "e")
-
-
-def write_folder(folder, model):
-    config = zoo.load(zoo.DINO)
-    config.model = model
-    config.test_dataloader.dataset.pipeline[1].scale = (160, 120)
-    config.dump(folder / "config.py")
-    state = scramble(zoo.build(model)).state_dict()
-    torch.save(
-        {"state_dict": state, "meta": {"dataset_meta": {"classes": NAMES}}}, folder / "model.pth"
-    )
-    return folder
+from tests.inference.folders import NAMES, write_folder
+from tests.support import STOCK_CONFIGS, make_batch, small_dense, small_dino, twins
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +55,105 @@ def test_grey_images_of_8_and_16_bits(folder, photo, tmp_path):
     deep.save(tmp_path / "deep.png")
     for form in (grey, np.asarray(grey), deep, tmp_path / "deep.png"):
         assert np.array_equal(detector(form).image, grey.convert("RGB"))
-    for ambiguous in (np.ones((9, 9, 3), np.float32), np.ones((3, 9, 9), np.uint8)):
-        with pytest.raises(ValueError, match="uint8 or uint16"):
-            detector(ambiguous)
+    with pytest.raises(InputError, match="channels last"):
+        detector(np.ones((3, 9, 9), np.uint8))
+
+
+def test_12_bit_float_and_transparent_images_detect_as_their_plain_pictures(
+    folder, photo, tmp_path
+):
+    detector, grey = Detector(folder, score_thr=0), np.array(photo.convert("L"))
+    shapes = np.where(grey > np.median(grey), 255, 0).astype(np.uint8)
+    pairs = {
+        "12.png": (grey.astype(np.uint16) * 16, grey),
+        "float.tif": (grey / np.float32(255), grey),
+        "clear.png": (np.dstack([0 * shapes] * 3 + [shapes]), 255 - shapes),
+    }
+    for name, (pixels, plain) in pairs.items():
+        Image.fromarray(pixels).save(tmp_path / name)
+        for form in (tmp_path / name, Image.open(tmp_path / name), pixels):
+            np.testing.assert_array_equal(detector(form).boxes, detector(plain).boxes)
+
+
+def test_mmdets_inferencer_reads_files_with_our_loader_and_the_stored_scale(photo, tmp_path):
+    folder = write_folder(tmp_path, small_dino(), pixel_range=(0, 16384))
+    grey = np.array(photo.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 16).save(deep := tmp_path / "deep.png")
+    inferencer = DetInferencer(
+        str(folder / "config.py"), str(folder / "model.pth"), "cpu", show_progress=False
+    )
+    expected = Detector(folder, score_thr=0)(grey // 4).scores
+    for source in (str(deep), np.dstack([grey // 4] * 3)):
+        np.testing.assert_allclose(
+            inferencer(source)["predictions"][0]["scores"], expected, rtol=1e-4
+        )
+
+
+GREY_MODEL = {
+    "backbone__in_channels": 1,
+    "data_preprocessor": {"mean": [120], "std": [58], "bgr_to_rgb": False},
+}
+RESIZE = {"type": "Resize", "scale": (160, 120), "keep_ratio": True}
+PIPELINES = {
+    "one channel": (GREY_MODEL, [{"type": "LoadImageFromFile", "color_type": "grayscale"}, RESIZE]),
+    "raw values": (
+        GREY_MODEL,
+        [{"type": "mmdino.LoadImage", "color_type": "unchanged", "to_float32": True}],
+    ),
+    "padded": ({}, [{"type": "mmdino.LoadImage"}, RESIZE, {"type": "Pad", "size": (192, 192)}]),
+    "dotted": (
+        {"type": "mmdet.models.detectors.dino.DINO"},
+        [
+            {"type": "mmcv.transforms.loading.LoadImageFromFile"},
+            {"type": "mmdet.datasets.transforms.loading.LoadAnnotations", "with_mask": True},
+            {"type": "FilterAnnotations", "keep_empty": False},
+            {**RESIZE, "type": "mmdet.datasets.transforms.transforms.Resize"},
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PIPELINES)
+def test_any_test_pipeline_detects_as_it_validates(kind, photo, tmp_path):
+    edits, steps = PIPELINES[kind]
+    steps = [*steps, {"type": "PackDetInputs"}]
+    detector = Detector(write_folder(tmp_path, small_dino(**edits), steps), score_thr=0)
+    if kind == "raw values":
+        photo = Image.fromarray(np.array(photo.convert("L"), np.uint16) * 3)
+    photo.save(path := tmp_path / "a.png")
+    packed = Compose(steps)({"img_path": str(path), "instances": []})
+    with torch.no_grad():
+        expected = detector.model.test_step(pseudo_collate([packed]))[0].pred_instances
+    found = detector(path)
+    np.testing.assert_array_equal(found.boxes, expected.bboxes)
+    np.testing.assert_allclose(detector(photo).scores, expected.scores, atol=0.01)
+    assert found.draw().size == photo.size and detector.explain(path, top=1).size == (640, 416)
+
+
+def test_a_run_with_no_test_pipeline_for_its_images_detects_by_trainings(photo, tmp_path):
+    config = Config.fromfile(write_folder(tmp_path, small_dino(**GREY_MODEL)) / "config.py")
+    config.work_dir = str(tmp_path)
+    config.train_dataloader.dataset.pipeline[0].color_type = "grayscale"
+    config.dump(tmp_path / "config.py")
+    assert Detector(tmp_path).prepare(photo).batch["inputs"][0].shape == (1, 800, 1231)
+
+
+def test_four_threads_give_what_one_does(folder, photo):
+    photos = [photo.rotate(90 * turns, expand=True) for turns in range(4)]
+    shared, scope = Detector(folder, score_thr=0), DefaultScope.get_current_instance().instance_name
+
+    def work(job):
+        number, kind = job
+        if kind == "explain":
+            return shared.explain(photos[number], top=1).tobytes()
+        detector = Detector(folder, score_thr=0) if kind == "build" else shared
+        return detector(photos[number]).boxes.tobytes()
+
+    jobs = [(number, kind) for number in range(4) for kind in ("explain", "call")] * 2
+    jobs += [(number, "build") for number in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, jobs)) == list(map(work, jobs))
+    assert DefaultScope.get_current_instance().instance_name == scope
 
 
 def test_threshold_and_one_label(folder, photo):
@@ -96,7 +184,7 @@ def test_the_command_keeps_every_image_and_names_the_broken(kind, photo, tmp_pat
     ]
     with pytest.raises(SystemExit):
         main(command)
-    assert f"1 images were left out:\n{images / 'broken.jpg'} is damaged" in capsys.readouterr().err
+    assert f"1 file failed:\n- {images / 'broken.jpg'} is empty, cut" in capsys.readouterr().err
     names = {str(path.relative_to(out)) for path in out.rglob("*.jpg")}
     assert len(names) == 6 and {"a.jpg", "a_2.jpg", "sub/a_explained.jpg"} < names
     results = COCO(out / "results.json")
