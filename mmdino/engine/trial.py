@@ -70,7 +70,8 @@ def _cause(error: Exception) -> str:
     if isinstance(error, InputError | OSError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {' '.join(str(error).split())} ({place.filename}, line {place.lineno})"
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text} ({place.filename}, line {place.lineno})"
 
 
 @contextmanager
@@ -188,7 +189,8 @@ def _check_keys(runner: Runner, keys: Sequence[str], is_complete: bool) -> None:
         may_be_added = not meant and (runner.cfg.get("custom_hooks") or "loss" in wanted)
         if is_complete and wanted not in (*keys, "auto") and not may_be_added:
             meant = meant or closest(wanted, keys)
+            hint = f"Did you mean {meant!r}?" if meant else f"It gives {some(keys)}."
             raise _Failure(
                 f"default_hooks.checkpoint.save_best is {wanted!r}, which the first validation "
-                f"would not give. {f'Did you mean {meant!r}?' if meant else f'It gives {some(keys)}.'}"
+                f"would not give. {hint}"
             )

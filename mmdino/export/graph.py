@@ -12,7 +12,7 @@ INPUT, OUTPUTS = "images", ("boxes", "scores", "labels")
 
 
 class Graph(nn.Module):
-    """(B, height, width, 3 or 1) RGB or grey bytes -> each image's corners in pixels, scores and labels."""
+    """(B, height, width, 3 or 1) RGB or grey bytes -> corners in pixels, scores and labels."""
 
     def __init__(self, model: SetDetector) -> None:
         super().__init__()

@@ -61,8 +61,8 @@ def export(detector: Detector, out: Path) -> list[Agreement]:
     loader = detector.prepare.loader
     if detector.prepare.custom_loader or not gives_bytes(loader):
         raise InputError(
-            f"Export needs a model of 8-bit colour or grey images, and {detector.weights} is loaded "
-            "with color_type='unchanged' or by a loader of its own."
+            f"Export needs a model of 8-bit colour or grey images, and {detector.weights} is "
+            "loaded with color_type='unchanged' or by a loader of its own."
         )
     try:
         channels = 1 if loader.color_type.startswith("grayscale") else 3

@@ -65,7 +65,7 @@ def _is_image(path: Path) -> bool:
 
 
 def list_images(paths: Sequence[Path], outputs: Path) -> Listing:
-    """Follows links. `outputs` holds earlier runs' pictures, and is searched only if it is named."""
+    """Follows links. `outputs` holds earlier runs' pictures, and is searched only if named."""
     listing = Listing()
     for path in paths:
         if path.is_dir():
