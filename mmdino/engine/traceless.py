@@ -1,7 +1,6 @@
 """Run a model before training so that the run cannot tell."""
 
 import io
-import logging
 import random
 import warnings
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import numpy as np
 import torch
+from mmengine.logging import MMLogger
 from torch import nn
 
 
@@ -26,19 +26,21 @@ def same_random_state() -> Iterator[None]:
 
 
 @contextmanager
-def silence() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable()
+def unprinted() -> Iterator[None]:
+    sink = io.StringIO()
+    with redirect_stdout(sink), redirect_stderr(sink), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    logger = MMLogger.get_current_instance()
+    before, logger.disabled = logger.disabled, True
     try:
-        with (
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            yield
+        yield
     finally:
-        logging.disable(level)
+        logger.disabled = before
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from mmengine.utils import apply_to
 
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.parts import scored_parts
-from mmdino.engine.traceless import evaluating, same_random_state, silence
+from mmdino.engine.traceless import evaluating, same_random_state, unlogged, unprinted
 from mmdino.errors import InputError, closest, some
 from mmdino.evaluation import CocoMetric
 
@@ -56,7 +56,7 @@ def try_validation(runner: Runner, records: Sequence[Record]) -> list[str]:
     if not len(dataset):
         return ["val_dataloader has no images."]
     problems, doubts = [], []
-    with silence(), same_random_state(), evaluating(runner.model), TemporaryDirectory() as folder:
+    with unprinted(), same_random_state(), evaluating(runner.model), TemporaryDirectory() as folder:
         try:
             doubts = _validate(runner, records, Path(folder))
         except _Failure as failure:
@@ -123,12 +123,13 @@ def _validate(runner: Runner, records: Sequence[Record], folder: Path) -> list[s
     for indices in _batches(loader, records):
         paths = [records[i]["img_path"] for i in indices if len(records) == len(loader.dataset)]
         batch_name = some(paths) or "a batch"
-        with _blaming(f"val_dataloader, on {batch_name}"):
+        with _blaming(f"val_dataloader, on {batch_name}"), unlogged():
             batch = loader.collate_fn([loader.dataset[index] for index in indices])
+        # The model may log: it says only once which kernel it chose, and that would be lost.
         with _blaming(f"the model, on {batch_name}"), autocast(enabled=loop.fp16):
             outputs = runner.model.val_step(batch)
         if is_known:  # another evaluator may keep state of its own
-            with _blaming("val_evaluator"):
+            with _blaming("val_evaluator"), unlogged():
                 evaluator.process(data_samples=_finite(outputs), data_batch=batch)
         tried += indices
     if not is_known:
@@ -142,7 +143,8 @@ def _validate(runner: Runner, records: Sequence[Record], folder: Path) -> list[s
             start, end = [0, *loader.dataset.cumulative_sizes][number : number + 2]
             results = [r for r, index in zip(results, tried, strict=False) if start <= index < end]
         try:
-            scores = _score(metric, results)
+            with unlogged():
+                scores = _score(metric, results)
         except Exception as error:
             part, cause = f"val_evaluator's {type(original).__name__}", _cause(error)
             if is_sure or isinstance(error, NEVER_FROM_FEW_IMAGES):

@@ -147,7 +147,7 @@ def test_the_trial_leaves_no_trace(run, export, logged, capsys):
             "frozen": [parameter.requires_grad for parameter in runner.model.parameters()],
             "metrics": (coco.results, coco.img_ids, coco.cat_ids, tally.results, tally.seen),
             "workers": runner.val_dataloader._iterator,
-            "log": [level for level, _ in logged if level != "DEBUG"],
+            "log": [level for level, text in logged if level != "DEBUG" and "kernel" not in text],
             "printed": "Tallying" in capsys.readouterr().out,
             "files": list(out.iterdir()),
         }
