@@ -107,7 +107,8 @@ class ImageScale:
         rendering, loops = self._choose(), built_loops(runner)
         if "train" in loops:
             _describe(loops["train"].dataloader.dataset, rendering)
-        self.warnings, self.summary, problems = [], "", []
+        self.warnings, self.summary = [], ""
+        problems: list[str] = []
         for stage, loop in loops.items():
             # A model that saw no deep image takes them at the scale of their own data set.
             pixel_range = rendering.pixel_range or sampling.range_of(self._images(stage))

@@ -102,7 +102,7 @@ def _batches(loader: Any, records: Sequence[Record]) -> list[list[int]]:
 def _stand_in(metric: Any, folder: Path) -> Any:
     """A copy with no results, which writes into `folder` and cleans up nothing of the metric's."""
     kind = type(metric)
-    twin = object.__new__(type(kind.__name__, (kind,), {"__del__": lambda _: None}))
+    twin: Any = object.__new__(type(kind.__name__, (kind,), {"__del__": lambda _: None}))
     for name, value in vars(metric).items():
         if isinstance(value, str | Path) and OUTPUT.search(name):
             value = type(value)(folder if name.endswith("dir") else folder / Path(value).name)
@@ -165,7 +165,7 @@ def _finite(outputs: Sequence[Any]) -> list[Any]:
     """The weights are not initialised yet, so the numbers may be anything."""
     samples = [out for out in outputs if not (hasattr(out, "keys") and out.keys() == ["loss"])]
     for sample in samples:
-        found = getattr(sample, "pred_instances", None)
+        found: Any = getattr(sample, "pred_instances", None)
         for name, value in found.items() if found is not None else ():
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 found[name] = value.nan_to_num(0, 0, 0)

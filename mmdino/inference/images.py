@@ -123,7 +123,7 @@ class Preparation:
             )
         return decoding.swap_red_and_blue(source.astype(source.dtype.newbyteorder("=")))
 
-    def _picture(self, pixels: Pixels) -> NDArray[np.uint8]:
+    def _picture(self, pixels: Pixels) -> NDArray[Any]:
         if self.custom_loader is None and gives_bytes(self.loader):
             pixels = pixels.astype(np.uint8, copy=False)
         colours = pixels[..., :3] if decoding.channels(pixels) > 3 else pixels
