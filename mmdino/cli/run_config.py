@@ -23,12 +23,15 @@ from mmdino.config_text import RunConfig, read_config
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import BriefStream
 from mmdino.errors import InputError
+from mmdino.runs.folder import is_runs_own
 
 
 def config_of(args: Namespace, stage: str) -> Config:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     path = zoo.locate(args.config)
     config = recast(read_config(path), RunConfig)
+    if is_runs_own(path):  # its folder may have moved since
+        config.work_dir = str(path.parent)
     apply_overrides(config, {"launcher": args.launcher, **(args.cfg_options or {})})
     needed = ["model", f"{stage}_dataloader", f"{stage}_cfg"]
     if missing := [key for key in needed if config.get(key) is None]:

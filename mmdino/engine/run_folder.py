@@ -18,6 +18,7 @@ from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import built_loops
 from mmdino.engine.position import is_validation_due, progress
 from mmdino.engine.ranks import on_first_rank
+from mmdino.errors import InputError
 from mmdino.files import replacing, write_atomically
 from mmdino.registry import HOOKS
 from mmdino.runs.folder import CONFIG, POINTER, STOPPED, WorkFolder
@@ -45,6 +46,9 @@ class RunFolderHook(Hook):
             folder = WorkFolder(runner.work_dir)
             if folder.record and folder.record.moving_to:
                 self._set_aside(runner, folder)
+            config = folder.path / CONFIG
+            if not folder.record and config.exists() and config not in folder.dumped_configs():
+                raise InputError(f"A run keeps its config in {config}. Rename that file of yours.")
 
         if not self.is_claimed:
             on_first_rank(lock)
@@ -69,7 +73,7 @@ class RunFolderHook(Hook):
         around_training(runner, lambda: self._holding(runner))
         if start_of(runner) == (None, True):  # mmengine would follow an absolute path
             last = WorkFolder(runner.work_dir).last()
-            set_start(runner, last and str(last), resume=last is not None)
+            set_start(runner, str(last) if last else None, resume=last is not None)
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # every rank has read the checkpoint that may be about to move
@@ -87,13 +91,7 @@ class RunFolderHook(Hook):
         start = Path(source).expanduser() if source and "://" not in source else None
         last = folder.last()
         if resumes and start and last and last.samefile(start):
-            best = folder.best()
-            record = replace(
-                folder.record or RunRecord(),
-                best=best and folder.name_of(best),
-                last=folder.name_of(last),
-                checkpoints=list(map(folder.name_of, folder.checkpoints())),
-            )
+            record = folder.current_record()
         else:
             record = RunRecord()
             if self._make_room(runner, folder, start) and resumes and start:

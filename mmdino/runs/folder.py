@@ -1,12 +1,14 @@
 """Find a run's files in its work folder. Folders with no record are read by their files' names."""
 
+import filecmp
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.errors import InputError, some
 from mmdino.runs import settings
-from mmdino.runs.record import RunRecord
+from mmdino.runs.record import RECORD, RunRecord
 from mmdino.runs.settings import Settings
 
 CONFIG = "run_config.py"  # mmengine's own copy is replaced by any runner that is built there
@@ -26,12 +28,19 @@ def _is_dump(path: Path) -> bool:
     return "work_dir" in (settings.parse(path.read_bytes()) or ())
 
 
+def is_runs_own(config: Path) -> bool:
+    """Whether this is a work folder's config, and so belongs with the checkpoints beside it."""
+    own = config.with_name(CONFIG)
+    return own.with_name(RECORD).exists() and own.exists() and filecmp.cmp(config, own, False)
+
+
 class WorkFolder:
     """A view of the folder as it is when this is made."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.record = RunRecord.read(self.path)
+        self._said = self.record or RunRecord()
 
     def name_of(self, file: str | Path) -> str:
         """As the record holds it."""
@@ -52,12 +61,12 @@ class WorkFolder:
     def checkpoints(self) -> list[Path]:
         """All that a run wrote."""
         named = [path for path in self.path.glob("*.pth") if CHECKPOINT.fullmatch(path.name)]
-        recorded = map(self._existing, self.record.checkpoints if self.record else ())
+        recorded = map(self._existing, self._said.checkpoints)
         return sorted({path for path in (*named, *recorded, self._pointed_at()) if path})
 
     def last(self) -> Path | None:
         """mmengine's pointer comes first, since a stock run that resumes ours moves only that."""
-        if found := self._pointed_at() or self._existing(self.record and self.record.last):
+        if found := self._pointed_at() or self._existing(self._said.last):
             return found
         known = self.checkpoints()
         if self.record:  # the folder may also hold the weights that this run started from
@@ -67,7 +76,7 @@ class WorkFolder:
     def best(self) -> Path | None:
         if self.record and not self.record.best:
             return None
-        if found := self._existing(self.record and self.record.best):
+        if found := self._existing(self._said.best):
             return found
         bests = sorted(self.path.glob("best_*.pth"), key=lambda path: (_number(path), path))
         if len(bests) > 1 and (last := self.last()):
@@ -77,6 +86,12 @@ class WorkFolder:
             if found := next(filter(None, map(self._existing, names)), None):
                 return found
         return bests[-1] if bests else None
+
+    def current_record(self) -> RunRecord:
+        """The record, or a new one, with the checkpoints that are there."""
+        best, last = (self.name_of(path) if path else None for path in (self.best(), self.last()))
+        names = list(map(self.name_of, self.checkpoints()))
+        return replace(self._said, best=best, last=last, checkpoints=names)
 
     def weights(self) -> Path:
         """The best checkpoint if the run kept one, and else the last."""
@@ -104,7 +119,7 @@ class WorkFolder:
             for folder in self.log_folders()
             if (path := folder / "vis_data" / "config.py").is_file()
         ]
-        recorded = self._existing(self.record and self.record.config)
+        recorded = self._existing(self._said.config)
         own = [recorded] if recorded else sorted(self.path.glob("*.py"))
         if trained is None:
             if len(own) != 1:

@@ -17,14 +17,8 @@ def set_aside(folder: WorkFolder, in_use: Path) -> Path | None:
             return None
         homes = {folder.path, *(path.parent for path in checkpoints)}
         names = (f"{EARLIER}/{number}" for number in count(1))
-        best, last = (path and folder.name_of(path) for path in (folder.best(), folder.last()))
-        record = replace(
-            record,
-            best=best,
-            last=last,
-            checkpoints=list(map(folder.name_of, checkpoints)),
-            moving_to=next(n for n in names if not any((home / n).exists() for home in homes)),
-        )
+        free = next(name for name in names if not any((home / name).exists() for home in homes))
+        record = replace(folder.current_record(), moving_to=free)
         record.write(folder.path)
     inside = str(record.moving_to)
     target = folder.path / inside
@@ -42,8 +36,8 @@ def set_aside(folder: WorkFolder, in_use: Path) -> Path | None:
         if (source := folder.path / name).exists():
             (source.parent / inside).mkdir(parents=True, exist_ok=True)
             source.replace(source.parent / inside / source.name)
-    checkpoints = [str(moved(name)) for name in record.checkpoints]
+    kept = [str(moved(name)) for name in record.checkpoints]
     best, last = moved(record.best), moved(record.last)
-    replace(record, best=best, last=last, checkpoints=checkpoints, moving_to=None).write(target)
+    replace(record, best=best, last=last, checkpoints=kept, moving_to=None).write(target)
     (folder.path / RECORD).unlink()
     return target

@@ -178,6 +178,22 @@ def test_a_moved_run_resumes_and_keeps_one_best(finished, monkeypatch):
     assert not (finished.work_dir / "earlier_runs").exists()
 
 
+def test_a_runs_own_config_goes_with_its_folder(finished, capsys):
+    copy = shutil.copytree(finished.work_dir, finished.folder / "copy")
+    main(["train", str(copy / "tiny.py"), "--resume", "--cfg-options", "train_cfg.max_epochs=3"])
+    assert (copy / "epoch_3.pth").exists() and not (finished.work_dir / "epoch_3.pth").exists()
+    capsys.readouterr()
+    main(["test", str(copy / "run_config.py")])
+    assert f"from {copy / 'best_'}" in capsys.readouterr().out
+
+
+def test_a_users_file_with_the_name_of_the_runs_config_is_safe(run):
+    run.work_dir.mkdir()
+    (run.work_dir / "run_config.py").write_text("mine = 1")
+    assert "Rename that file" in run.refusal()
+    assert (run.work_dir / "run_config.py").read_text() == "mine = 1"
+
+
 def test_a_model_folder_can_hold_a_run_too(finished):
     torch.save({}, finished.work_dir / "model.pth")
     assert find_model(finished.work_dir).weights.endswith("best_coco_bbox_mAP_epoch_1.pth")
