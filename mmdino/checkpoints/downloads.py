@@ -36,7 +36,10 @@ def download(url: str, folder: str | Path | None = None, progress: bool = True) 
     for cached in {path: None, by_url: None}:
         if _fault(cached, stated) is None:
             return cached
-    cache.mkdir(parents=True, exist_ok=True)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"Cannot cache {url}: {error}. Set TORCH_HOME to another folder.") from error
     with FileLock(f"{path}.lock"):
         if _fault(path, stated) is None:  # another rank fetched it meanwhile
             return path
@@ -81,7 +84,7 @@ def _fault(path: Path, stated_hash: str | None) -> str | None:
         elif path.suffix == ".json":  # the settings beside a model of transformers
             path.stat()
         else:
-            read_checkpoint(path, "meta")
+            read_checkpoint(path)
     except OSError as error:
         return str(error)
     except InputError:  # unsafe, which another download would not change

@@ -19,8 +19,8 @@ def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
 
     Args:
         path: A `.safetensors` file, or one that `torch.save` wrote in its zip or legacy format.
-        map_location: As for `torch.load`. With "meta" the tensors have shapes but no values, which
-            is the quick way to the rest.
+        map_location: As for `torch.load`. With "meta" the values of tensors are not kept, which
+            is the cheap way to the rest. Tensors of `.safetensors` files are always on the CPU.
 
     Raises:
         InputError: The file holds an object that could run code.

@@ -131,6 +131,13 @@ def test_torchs_copy_with_no_hash_serves_only_when_the_host_is_out_of_reach(
         load(f"{server.url}/other.pth")
 
 
+def test_a_cache_that_cannot_be_made_names_the_remedy(server, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "file"))
+    with pytest.raises(OSError, match="Set TORCH_HOME"):
+        load(f"{server.url}/model.pth")
+
+
 def test_mmengines_named_models_are_read_safely_too(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MMENGINE_HOME", str(tmp_path))
     names = {name: f"{server.url}/{name}.pth" for name in ("good", "bad")}
