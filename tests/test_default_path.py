@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from mmdino import Detector, zoo
-from mmdino.checkpoints import downloads
+from mmdino.checkpoints import downloads, hub
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
 from mmdino.demo.shapes import CLASSES, write_split
@@ -41,6 +41,7 @@ def stand_in(request, tmp_path, monkeypatch):
         server.replies[f"/{file.name}"] = file.read_bytes()
         addresses = {zoo.published()[request.param][1]: f"{server.url}/{file.name}"}
         monkeypatch.setattr(downloads, "download", lambda url: download(addresses[url]))
+        monkeypatch.setattr(hub, "download", lambda address: pytest.fail(f"It fetched {address}."))
         yield file
         assert server.fetched == [f"/{file.name}"]
     for heavy in tmp_path.rglob("*.pth"):
