@@ -5,15 +5,15 @@ from typing import Any
 
 from mmdino.data.annotations import Box
 
-BLANK_LICENSES = [{"name": "", "id": 0, "url": ""}]
 
+def is_one_object(entry: dict[str, Any]) -> bool:
+    """Whether an entry with `iscrowd` is only a mask: COCO keeps RLE for crowds, so CVAT sets it.
 
-def is_cvat(content: dict[str, Any]) -> bool:
-    """CVAT names itself nowhere, but writes a blank licence and an `occluded` for every shape."""
-    first = (content.get("annotations") or [None])[0]
-    attributes = first.get("attributes") if isinstance(first, dict) else None
-    has_occluded = isinstance(attributes, dict) and "occluded" in attributes
-    return has_occluded or content.get("licenses") == BLANK_LICENSES
+    CVAT names itself nowhere in the file, but gives every shape the attribute `occluded`.
+    """
+    attributes = entry.get("attributes")
+    is_cvat = isinstance(attributes, dict) and "occluded" in attributes
+    return is_cvat and entry["attributes"].get("is_crowd") not in (True, "true", "1")
 
 
 def rotation_of(entry: dict[str, Any]) -> float:

@@ -134,7 +134,7 @@ def _check_lists(path: str, content: Any) -> None:
 class _Reader:
     def __init__(self, path: str, content: Any) -> None:
         _check_lists(path, content)
-        self.path, self.content, self.is_cvat = path, content, cvat.is_cvat(content)
+        self.path, self.content = path, content
         self.names: dict[Id, str] = {}
         self.problems: dict[str, list[str]] = defaultdict(list)  # the entries that have each
         self.masks = self.turned = 0  # boxes that are read as CVAT means them
@@ -155,7 +155,7 @@ class _Reader:
         if category not in self.names:
             raise InputError(f"category_id {category!r} is none of {some(self.names)}")
         area, crowd = _optional(entry, "area", _number), _optional(entry, "iscrowd", _flag)
-        if crowd and self.is_cvat:  # which sets it on every mask, as COCO has RLE only for crowds
+        if crowd and cvat.is_one_object(entry):
             self.masks, crowd = self.masks + 1, False
         box = Box(
             self.names[category],

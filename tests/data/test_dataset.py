@@ -225,6 +225,8 @@ def test_crowds_and_what_cvat_calls_crowds_are_counted(export, logged):
     export.edit(SAME_AS_CLEAN["CVAT's masks"]).edit(first("annotations", ignore=1))
     assert len(named_boxes(load(export))) == 7
     assert "1 crowd" in logged[-1][1] and "with 'iscrowd' for objects" in logged[-1][1]
+    export.edit(first("annotations", ignore=0, attributes={"occluded": False, "is_crowd": True}))
+    assert len(named_boxes(load(export))) == 7
 
 
 def test_entries_of_one_file_are_one_image(export, logged):
