@@ -65,18 +65,17 @@ def run(args: Namespace) -> None:
     name = args.out or f"{args.data_dir.name}.py"
     out = _absolute(name)
     check_out(out, args.weights, args.force)
-    hold_out = stored_hold_out(out) or HoldOut(VAL_SHARE)
-    if args.val_share is not None:
-        if not 0 < args.val_share < 1:
-            raise InputError(f"--val-share must be between 0 and 1, not {args.val_share}.")
-        hold_out = replace(hold_out, val_share=args.val_share)
+    if args.val_share is not None and not 0 < args.val_share < 1:
+        raise InputError(f"--val-share must be between 0 and 1, not {args.val_share}.")
     files = {split: located(file) for split in SPLITS if (file := getattr(args, split))}
     folders = {split: getattr(args, f"{split}_images") or args.images for split in SPLITS}
     images = {split: located(folder) for split, folder in folders.items() if folder}
-    data = survey(find_splits(args.data_dir, files, images), hold_out, args.skip_bad_images)
-    print(data.describe())
-
+    splits = find_splits(args.data_dir, files, images)
     start = find_start(args.weights) if args.weights else None
+    hold_out = stored_hold_out(out) or (start and start.hold_out) or HoldOut(VAL_SHARE)
+    hold_out = replace(hold_out, val_share=args.val_share or hold_out.val_share)
+    data = survey(splits, hold_out, args.skip_bad_images)
+    print(data.describe())
     for assumption in start.converted.assumed if start else ():
         print(f"{args.weights} does not record it, so this assumes {assumption}.")
     plan = make_plan(args.preset, data, start, args.paper_losses, args.flip)

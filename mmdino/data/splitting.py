@@ -63,7 +63,11 @@ class HoldOut:
             )
         held = _classes_by_photo(self.part(annotations, "val"))
         trained = Counter(name for photo in classes if photo not in held for name in classes[photo])
-        to_train, to_val = list(self.always_train), list(self.always_val)
+        photos = {_photo(picture.file) for picture in annotations.pictures}
+        to_train, to_val = (
+            [photo for photo in map(_photo, names) if photo in photos]
+            for names in (self.always_train, self.always_val)
+        )
         for photo in sorted(held, key=_draw, reverse=True):
             is_too_many = len(held) > max(self.val_share, 0.5) * len(classes)
             if photo not in to_val and (is_too_many or held[photo] - trained.keys()):

@@ -7,6 +7,7 @@ from mmdino import zoo
 from mmdino.conversion import Converted, convert
 from mmdino.conversion.layouts import transformers_weights
 from mmdino.conversion.model_folder import CONFIG, WEIGHTS
+from mmdino.data.splitting import HoldOut
 from mmdino.errors import InputError
 from mmdino.inference.models import CONVERTED, find_model
 
@@ -15,6 +16,12 @@ class Start(NamedTuple):
     name: str  # as the user gave it
     converted: Converted
     address: str | None  # a download that a run can load as it is; else `init` keeps a copy
+
+    @property
+    def hold_out(self) -> HoldOut | None:
+        """That of the run which trained the weights, whose training images must stay out of val."""
+        options = self.converted.config.get("hold_out")
+        return HoldOut(**options) if options else None
 
 
 def find_start(weights: str) -> Start:

@@ -30,7 +30,9 @@ model = dict(
 train_cfg = dict(max_epochs={sizes.epochs}, val_interval={sizes.interval})
 default_hooks = dict(checkpoint=dict(interval={sizes.interval}))
 """
-HOLD_OUT = "hold_out = dict({})  # an image's name decides its part\n"
+HOLD_OUT = (
+    "\n# An image's name decides whether it is held out for validation.\nhold_out = dict({})\n"
+)
 LOADER = """
 {stage}_dataloader = dict(
     dataset=dict(
@@ -47,14 +49,15 @@ data_root = _path.normpath(_mmdino.beside_config({relative_root!r}))
 if not _path.exists(_path.join(data_root, {marker!r})):
     data_root = {root!r}  # this folder has moved, and the data has not
 load_from = {load_from}
-
+default_hooks = dict(
+{hooks})
 {settings}"""
 
 
-def _names(classes: tuple[str, ...]) -> str:
-    if len(repr(classes)) <= 70:
-        return repr(classes)
-    return "(\n" + textwrap.indent("".join(f"{name!r},\n" for name in classes), "    ") + ")"
+def _names(names: tuple[str, ...]) -> str:
+    if len(repr(names)) <= 70:
+        return repr(names)
+    return "(\n" + textwrap.indent("".join(f"{name!r},\n" for name in names), "    ") + ")"
 
 
 def _relative(path: str | Path, start: Path) -> str:
@@ -75,6 +78,8 @@ def base_text(plan: Plan, data: Survey, folder: Path) -> str:
     base, root = copy.deepcopy(plan.base), _data_root(data)
     preset_weights = base.pop("load_from")
     base.pop("data_root")
+    # Hooks of one priority run in their order, which mmengine's text would sort.
+    hooks = "".join(f"    {name}={hook!r},\n" for name, hook in base.pop("default_hooks").items())
     base.train_dataloader.dataset.known_classes = data.classes
     if plan.start is None:
         load_from = repr(preset_weights)
@@ -87,6 +92,7 @@ def base_text(plan: Plan, data: Survey, folder: Path) -> str:
         relative_root=_relative(root, folder),
         marker=_relative(data.splits["train"].annotations.path, root),
         load_from=load_from,
+        hooks=hooks,
         settings=base.pretty_text,
     )
     return literal(text)
@@ -116,8 +122,10 @@ def user_text(plan: Plan, data: Survey, folder: Path) -> str:
         most_boxes=data.most_boxes,
     )
     if data.hold_out:
-        options = asdict(data.hold_out).items()
-        text += HOLD_OUT.format(", ".join(f"{key}={value!r}" for key, value in options if value))
+        options = asdict(data.hold_out)
+        share = f"val_share={options.pop('val_share')!r}"
+        lists = [f"{key}={_names(tuple(names))}" for key, names in options.items() if names]
+        text += HOLD_OUT.format(", ".join([share, *lists]))
     for stage in STAGES:
         lines = _dataset_options(data, stage if stage in data.splits else "val")
         text += LOADER.format(stage=stage, options="".join(f"        {x},\n" for x in lines))

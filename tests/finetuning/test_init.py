@@ -281,3 +281,4 @@ def test_the_small_preset_on_bccd_is_the_shipped_one(init):
         return value
 
     assert without_data(config.to_dict()) == without_data(preset.to_dict())
+    assert list(config.default_hooks) == list(preset.default_hooks)

@@ -56,8 +56,11 @@ def test_a_moved_config_trains_from_any_folder(init, tmp_path, monkeypatch, caps
 
 def test_going_on_from_a_runs_own_weights_keeps_them(init, export, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    init(export.folder, "--preset", "small", "--weights", write_tiny_model(tmp_path / "start"))
+    flags = "--preset", "small", "--val-share", 0.01
+    first, _ = init(export.folder, *flags, "--weights", write_tiny_model(tmp_path / "start"))
     train_tool.main(["my.py", *BRIEFLY])
+    other, _ = init(export.folder, "--weights", "work_dirs/my", out=tmp_path / "other.py")
+    assert other.hold_out == first.hold_out
     trained = weights("work_dirs/my/epoch_1.pth")
     config, _ = init(export.folder, "--preset", "small", "--weights", "work_dirs/my", "--force")
     train_tool.main(["my.py", *BRIEFLY])
