@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mmdino.compat.fake_tensors import FakeTensor
-from mmdino.compat.module_hooks import children_of, has_global_hooks, has_hooks, parameters_of
+from mmdino.compat.module_hooks import has_global_hooks, unhooked_parts
 
 # Subclasses of Tensor, such as quantised or sharded weights, implement only some operators. An
 # export stands fake tensors in for ordinary ones.
@@ -28,21 +28,27 @@ class Plain:
 
     def __call__(self, *modules: Any) -> bool:
         """Whether these, and all modules inside them, are plain."""
-        return not has_global_hooks() and all(map(self._throughout, modules))
+        return self._check(list(modules), deep=True)
 
     def itself(self, module: Any) -> bool:
         """The same of one module, whatever it holds."""
-        return not has_global_hooks() and self._itself(module)
+        return self._check([module], deep=False)
 
-    def _throughout(self, module: Any) -> bool:
-        if not self._itself(module):
-            return False
-        return all(child is None or self._throughout(child) for child in children_of(module))
-
-    def _itself(self, module: Any) -> bool:
-        kind = type(module)
-        if kind not in self.forwards or kind.forward is not self.forwards[kind]:
-            return False
-        if has_hooks(module) or "forward" in module.__dict__:
-            return False
-        return all(type(parameter) in ORDINARY_TENSORS for parameter in parameters_of(module))
+    def _check(self, waiting: list[Any], deep: bool) -> bool:
+        forwards = self.forwards
+        while waiting:
+            module = waiting.pop()
+            kind = type(module)
+            if module is None:
+                continue
+            if kind not in forwards or kind.forward is not forwards[kind]:
+                return False
+            parts = unhooked_parts(module)
+            if parts is None or "forward" in module.__dict__:
+                return False
+            for parameter in parts[0]:
+                if type(parameter) not in ORDINARY_TENSORS:
+                    return False
+            if deep:
+                waiting.extend(parts[1])
+        return not has_global_hooks()

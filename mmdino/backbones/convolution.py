@@ -59,11 +59,15 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
     return torch.ops.aten._unsafe_view(rows, (*cells.shape[:3], len(weight)))
 
 
+def _as_kernel(weight: Tensor) -> Tensor:
+    return weight.view(*weight.shape, 1, 1) if weight.dim() == 2 else weight
+
+
 def convolved(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
-    """With `conv`'s geometry."""
+    """With `conv`'s geometry. The weight of a 1x1 convolution may be a matrix."""
     if _is_product(x, conv):
         return _product(x, weight, bias, conv).permute(0, 3, 1, 2)
-    return conv._conv_forward(x, weight, bias)
+    return conv._conv_forward(x, _as_kernel(weight), bias)
 
 
 def rectified(
@@ -75,7 +79,7 @@ def rectified(
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
         return out.relu_().permute(0, 3, 1, 2)
     if _can_fuse(x, weight, bias, conv) and (shortcut is None or not shortcut.requires_grad):
-        given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
+        given = _as_kernel(weight), bias, conv.padding, conv.stride, conv.dilation, conv.groups
         if shortcut is None:
             return torch.ops.mkldnn._convolution_pointwise(x, *given, "relu", [], None)
         return torch.ops.mkldnn._convolution_pointwise_.binary(

@@ -59,8 +59,7 @@ def _plan(network: Any) -> _Plan:
 
     def unit(conv: Any, norm: Any) -> _Unit:
         _require(type(conv) is nn.Conv2d and type(norm) in NORMS and not norm.training)
-        _require(all(part is not None for part in (norm.weight, norm.bias, norm.running_mean)))
-        _require(norm.weight.dtype == conv.weight.dtype)
+        _require(norm.affine and norm.track_running_stats and norm.bias is not None)
         norms.append(norm)
         return _Unit(conv, norm)
 
@@ -96,6 +95,8 @@ def _plan(network: Any) -> _Plan:
     # A block overwrites an input that is its own shortcut, which must not be a stage's output.
     _require(all(stage and stage[0].shortcut for stage in plan.stages[1:]))
     _require(len({norm.eps for norm in norms}) == 1)
+    first = plan.stem[-1]
+    _require(first.norm.weight.dtype == first.conv.weight.dtype)  # half models keep float32 norms
     return plan
 
 
@@ -111,7 +112,7 @@ class _Folding:
             torch.cat([getattr(norm, name) for norm in norms])
             for name in ("weight", "bias", "running_mean", "running_var")
         )
-        scale, widths = gain * (variance + norms[0].eps).rsqrt(), [len(n.weight) for n in norms]
+        scale, widths = gain * (variance + norms[0].eps).rsqrt(), [n.num_features for n in norms]
         shifts = bias.addcmul(mean, scale, value=-1).split(widths)
         terms = zip(scale.view(-1, 1, 1, 1).split(widths), shifts, strict=True)
         self.terms.update(zip(norms, terms, strict=True))
@@ -120,9 +121,9 @@ class _Folding:
         weight, (scale, shift) = unit.conv.weight, self.terms[unit.norm]
         if unit.conv.bias is not None:
             shift = shift.addcmul(unit.conv.bias, scale.flatten())
-        if weight.shape[2:] == (1, 1):
-            # Through a matrix, the gradient gets the weight's own strides, as fused optimisers ask.
-            return (weight.flatten(1) * scale.flatten(1)).view_as(weight), shift
+        if unit.conv.kernel_size == (1, 1):
+            # As a matrix, its gradient gets the weight's own strides, as fused optimisers ask.
+            return weight.flatten(1) * scale.flatten(1), shift
         # The convolution would otherwise copy its weight into this layout in both passes.
         return weight.contiguous(memory_format=torch.channels_last) * scale, shift
 

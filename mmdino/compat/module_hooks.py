@@ -15,26 +15,21 @@ def has_global_hooks() -> bool:
         modules._global_backward_hooks,
         modules._global_backward_pre_hooks,
     )
-    return any(
+    return any(tables) and any(
         getattr(hook, "__module__", None) != "torch.utils.module_tracker"
         for table in tables
         for hook in table.values()
     )
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
+def unhooked_parts(module: nn.Module) -> tuple[Iterable[Any], Iterable[Any]] | None:
+    """Its own parameters and its children, with None in empty places; or None if it has a hook.
 
-
-# These two take a tenth of the time of the public generators, and run in every step.
-def children_of(module: nn.Module) -> Iterable[Any]:
-    return module._modules.values()
-
-
-def parameters_of(module: nn.Module) -> Iterable[Any]:
-    return module._parameters.values()
+    This runs for each module in each step, where the public generators would be too slow.
+    """
+    own = module.__dict__
+    if own["_forward_hooks"] or own["_forward_pre_hooks"]:
+        return None
+    if own["_backward_hooks"] or own["_backward_pre_hooks"]:
+        return None
+    return own["_parameters"].values(), own["_modules"].values()
