@@ -106,7 +106,8 @@ class Preparation:
         try:
             return results | self.loader.fields(self.loader.decode(Path(path).read_bytes(), path))
         except UnreadableImage as error:
-            raise InputError(f"{path} is {error}.") from error
+            formats = " in a format of OpenCV's or Pillow's" * (str(error) == decoding.DAMAGED)
+            raise InputError(f"{path} is {error}{formats}.") from error
 
     def _pixels(self, source: Image.Image | NDArray[Any]) -> Pixels:
         if isinstance(source, Image.Image):
