@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from mmdino.checkpoints.fitting import usual_class_axes
+from mmdino.checkpoints.fitting import BY_CLASS, likely_class_axes
 from mmdino.registry import MODELS
 
 
 def class_axes(model: nn.Module, config: Any, classes: int) -> dict[str, int | None]:
     """A user's own layers are found by building `config` again with one class more.
 
-    Shapes alone could not tell four classes from the four numbers of a box.
+    Shapes alone cannot tell four classes from the four numbers of a box, so they decide only where
+    there is no config to build.
     """
     own = model.state_dict()
-    axes = usual_class_axes(own)
+    axes = likely_class_axes(own, classes)
     if not isinstance(config, Mapping) or not _has_foreign_state(model):
         return axes
     with torch.random.fork_rng(devices=[]):
@@ -28,6 +29,8 @@ def class_axes(model: nn.Module, config: Any, classes: int) -> dict[str, int | N
         if name in grown and own[name].shape != grown[name].shape:
             growth = [b - a for a, b in zip(own[name].shape, grown[name].shape, strict=False)]
             axes[name] = growth.index(1) if sum(map(abs, growth)) == max(growth) == 1 else None
+        elif name in grown and not BY_CLASS.match(name):
+            axes.pop(name, None)
     return axes
 
 

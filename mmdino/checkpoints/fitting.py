@@ -11,6 +11,7 @@ from torch import Tensor
 from mmdino.checkpoints.contents import State
 
 BY_CLASS = re.compile(r"bbox_head\.(fc_cls|cls_branches)\.|dn_query_generator\.label_embedding\.")
+UNKNOWN_OF_HEAD = re.compile(r"bbox_head\.(?!(fc_cls|cls_branches|fc_reg|reg_branches|reg_ffn)\.)")
 BY_QUERY = ("query_embedding.weight", "anchor_embedding.weight")
 # Buffers that a model makes for itself, and that other code bases may not store.
 DERIVED = ("num_batches_tracked", "relative_position_index")
@@ -45,16 +46,23 @@ def without_prefix(stored: State, own: State) -> State:
     return {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
 
 
-def usual_class_axes(own: State) -> dict[str, int | None]:
-    """Those of our own models."""
-    return {name: 0 for name in own if BY_CLASS.match(name)}
+def likely_class_axes(own: State, classes: int) -> dict[str, int | None]:
+    """Those of our own models, and any other tensor of the head that has a row for each class."""
+    axes: dict[str, int | None] = {name: 0 for name in own if BY_CLASS.match(name)}
+    others = {name: x for name, x in own.items() if UNKNOWN_OF_HEAD.match(name) and x.dim()}
+    # So many rows may as well be the numbers of a box, or the width of a hidden layer.
+    doubtful = {4, *(x.shape[1] for n, x in others.items() if x.dim() > 1 and n.endswith("weight"))}
+    for name, tensor in others.items():
+        if len(tensor) in (classes, classes + 1):
+            axes[name] = None if len(tensor) in doubtful else 0
+    return axes
 
 
 def stored_class_count(
     stored: State, own: State, count: int, axes: ClassAxes | None = None
 ) -> int | None:
     """Rows past a model's `count` classes, "no object" or "unknown", are in both or in neither."""
-    for name, axis in (usual_class_axes(own) if axes is None else axes).items():
+    for name, axis in (likely_class_axes(own, count) if axes is None else axes).items():
         if axis is not None and name in stored and stored[name].dim() == own[name].dim():
             return stored[name].shape[axis] - (own[name].shape[axis] - count)
     return None
@@ -95,7 +103,7 @@ def fit(
     stored: State, own: State, names: Names | None, wanted: Names, axes: ClassAxes | None = None
 ) -> Fit:
     """`names` are those of the stored class rows. With none, equal counts of rows pair in order."""
-    axes = usual_class_axes(own) if axes is None else axes
+    axes = likely_class_axes(own, len(wanted)) if axes is None else axes
     result = Fit(dict(own), spare={n: t for n, t in stored.items() if n not in own})
     count = result.stored_classes = stored_class_count(stored, own, len(wanted), axes)
     classes = {} if count is None else _pair_rows(names, count, wanted)

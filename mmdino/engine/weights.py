@@ -12,6 +12,7 @@ from mmdino.building import blaming
 from mmdino.checkpoints import fitting
 from mmdino.checkpoints.class_axes import class_axes
 from mmdino.checkpoints.contents import State, classes_in, tensors_in
+from mmdino.compat.runner import start_of
 from mmdino.engine.classes import settle_classes
 from mmdino.engine.parts import built_loops, detector_of
 from mmdino.errors import InputError, some
@@ -99,7 +100,7 @@ class WeightsHook(Hook):
             return
         # The runner initialises the model before it loads, and skips a part that claims to be done.
         # The model's own init_cfg must still come last, so nothing waits if there is one.
-        if (runner._load_from or runner._resume) and not getattr(model, "init_cfg", None):
+        if any(start_of(runner)) and not getattr(model, "init_cfg", None):
             self.waiting, backbone.is_init = backbone, True
 
     def before_train(self, runner: Runner) -> None:

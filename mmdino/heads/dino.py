@@ -69,6 +69,11 @@ class DINOHead(SetHead):
 
     def is_rowwise(self, branch: int) -> bool:
         """Whether this branch gives the same for a row, whichever others it is given."""
+        if (
+            type(self).classify is not DINOHead.classify
+            or type(self).regress is not DINOHead.regress
+        ):
+            return False
         return _is_plain(self.cls_branches[branch], self.reg_branches[branch])
 
     def predict_layers(self, decoded: Decoded) -> Predictions:

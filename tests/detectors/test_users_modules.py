@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.nn.utils import parametrize, prune
 
+from mmdino.heads import DINOHead
 from mmdino.layers import stack
 from mmdino.layers.feed_forward import MLP
 from tests.support import (
@@ -147,6 +148,17 @@ def test_a_global_hook_sees_every_module_and_changes_no_loss(config):
     assert all(
         n in ("", "data_preprocessor", *lists) or n.endswith("attn.out_proj") for n in unseen
     )
+
+
+def test_a_head_that_classifies_in_its_own_way_sees_every_cell():
+    class Head(DINOHead):
+        def classify(self, branch, hidden):
+            shapes.append(hidden.shape)
+            return super().classify(branch, hidden)
+
+    shapes = []
+    build(narrow_dino(bbox_head__type=Head)).loss(*make_batch(sizes=[(64, 64)], counts=[1]))
+    assert shapes == [(1, 64 + 16 + 4 + 1, 32)]
 
 
 def test_a_hooked_feed_forward_is_not_run_in_pieces(monkeypatch):

@@ -192,3 +192,17 @@ def test_timms_weights_are_not_fetched_either(run, stored, monkeypatch):
     assert not any(fetched)
     run.train(load_from=stored()[0], model__backbone=backbone)
     assert sum(fetched) == 1
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_with_no_config_a_class_layer_is_known_by_its_rows_or_left_new(classes, score_head):
+    config, name = (
+        narrow_dino(bbox_head={"type": score_head, "num_classes": classes}),
+        "bbox_head.score_head.bias",
+    )
+    model, before, names = build(config), scramble(build(config)).state_dict(), "abcd"[:classes]
+    result = fitting.fit(
+        before, model.state_dict(), names, names[::-1], class_axes(model, None, classes)
+    )
+    assert torch.equal(result.state[name], before[name].flip(0)) == (classes == 3)
+    assert (name in result.fresh) == (classes == 4)
