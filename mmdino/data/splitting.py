@@ -89,6 +89,8 @@ def take_part(annotations: Annotations, split: Mapping[str, Any]) -> Annotations
             f"The split of {annotations.path} takes a part, a val_share and, if need be, "
             f"always_train and always_val. It has {some(split)}."
         ) from error
+    if not any(picture.boxes for picture in annotations.pictures):
+        return annotations  # test images, given in place of the file that was split
     return hold_out.part(annotations, name)
 
 

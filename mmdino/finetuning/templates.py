@@ -30,9 +30,10 @@ model = dict(
 train_cfg = dict(max_epochs={sizes.epochs}, val_interval={sizes.interval})
 default_hooks = dict(checkpoint=dict(interval={sizes.interval}))
 """
-HOLD_OUT = (
-    "\n# An image's name decides whether it is held out for validation.\nhold_out = dict({})\n"
-)
+HOLD_OUT = """
+# An image's name decides whether it is held out. To test on all of another file, set split=None.
+hold_out = dict({})
+"""
 LOADER = """
 {stage}_dataloader = dict(
     dataset=dict(

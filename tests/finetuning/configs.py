@@ -7,6 +7,13 @@ from mmdino import zoo
 from tests.exports import NAMES, Export
 from tests.runs import tiny_config
 
+BRIEFLY = ["--cfg-options", "train_cfg.max_epochs=1"]
+BRIEFLY += [
+    f"{s}_dataloader.{o}"
+    for s in ("train", "val")
+    for o in ("num_workers=0", "persistent_workers=False")
+]
+
 
 def paths(config, stage):
     dataset = DATASETS.build(config[f"{stage}_dataloader"].dataset)

@@ -13,7 +13,7 @@ from mmdino.cli.main import main
 from mmdino.finetuning.mirroring import mirrored_classes
 from mmdino.finetuning.presets import PRESETS, for_trained
 from tests.exports import NAMES, Export, each, with_dummy
-from tests.finetuning.configs import paths, write_tiny_model
+from tests.finetuning.configs import BRIEFLY, paths, write_tiny_model
 from tests.support import shared
 
 LAYOUTS = {
@@ -111,7 +111,7 @@ def test_from_odd_names_and_given_weights_to_pictures(init, tmp_path, monkeypatc
     assert config.metainfo.classes == names
 
     monkeypatch.chdir(start)
-    train_tool.main([str(tmp_path / "my.py"), "--cfg-options", "train_cfg.max_epochs=1"])
+    train_tool.main([str(tmp_path / "my.py"), *BRIEFLY])
     assert "Rows kept by name for 0 of 3 classes" in capsys.readouterr().out
     assert Config.fromfile(start / "work_dirs/my/my.py").metainfo.classes == names
     assert Detector("work_dirs/my").classes == names

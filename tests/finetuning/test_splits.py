@@ -55,6 +55,12 @@ def test_a_skipped_image_is_used_once_it_is_mended(init, export):
     assert "2.jpg" in names(config, "train") | names(config, "val")
 
 
+def test_unlabelled_test_images_are_not_split(init, export):
+    config, _ = init(export.folder)
+    export.edit(lambda content: content.update(categories=[], annotations=[]))
+    assert len(paths(config, "test")) == 4
+
+
 def test_no_image_moves_as_a_real_export_grows():
     content = json.loads(shared("data", "bccd", "annotations", "train.json").read_bytes())
     sides = {}

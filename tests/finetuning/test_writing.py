@@ -11,15 +11,9 @@ from mmdino import zoo
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import train as train_tool
 from tests.exports import Export
-from tests.finetuning.configs import paths, write_tiny_model
+from tests.finetuning.configs import BRIEFLY, paths, write_tiny_model
 
 ODD = "it's '''\"\"\" {{ fileDirname }} {{$HOME:x}} \\1 {0} 红"
-BRIEFLY = ["--cfg-options", "train_cfg.max_epochs=1"]
-BRIEFLY += [
-    f"{s}_dataloader.{o}"
-    for s in ("train", "val")
-    for o in ("num_workers=0", "persistent_workers=False")
-]
 
 
 def contents(folder):
