@@ -72,7 +72,6 @@ def test_without_the_mask_it_leaks():
 
 @pytest.mark.parametrize("kind", [CdnQueryGenerator, DnQueryGenerator])
 def test_boxes_beyond_the_budget_are_sampled_and_keep_their_own_targets(kind):
-    """Row 76."""
     noise = ("box_noise_scale", "label_noise_scale")
     if kind is DnQueryGenerator:
         noise = ("center_noise_scale", "size_noise_scale", "label_noise_prob")

@@ -167,7 +167,7 @@ def test_an_override_that_would_never_run_is_refused(slot, base, method, instead
         build(narrow_dino(**{slot: overriding(base, method)}))
 
 
-def test_so_it_is_in_a_dense_model_and_in_a_generator():
+def test_a_dense_model_and_a_generator_refuse_such_overrides():
     with pytest.raises(InputError, match="In place of pre_transformer"):
         build(small_dense("detr", type=overriding(DETR, "pre_transformer")))
     with pytest.raises(InputError, match="In place of generate_dn_bbox_query, override draw"):

@@ -87,7 +87,6 @@ def test_shared_heads_are_one_and_refuse_separate_weights():
 
 @pytest.mark.parametrize("swin", [False, True])
 def test_activation_checkpointing_changes_nothing(swin):
-    """Rows 84 and 86."""
     edits = {"backbone": SWIN} if swin else {}
     plain = ours(**edits)
     saving = ours(**edits, encoder__num_cp=2, decoder__num_cp=3, backbone__with_cp=True)
@@ -101,7 +100,6 @@ def test_activation_checkpointing_changes_nothing(swin):
 
 
 def test_any_width():
-    """Row 72."""
     attention, ffn = {"embed_dims": 96, "num_heads": 4}, {"embed_dims": 96}
     layer = {"self_attn_cfg": attention, "ffn_cfg": ffn}
     model = ours(
@@ -114,7 +112,6 @@ def test_any_width():
 
 
 def test_an_image_with_fewer_cells_than_queries():
-    """Rows 67 to 69."""
     model, batch = ours(test_cfg__max_per_img=300), {"sizes": [(9, 70)], "counts": [2]}
     assert all(loss.isfinite() for loss in backward(model, **batch).values())
     assert len(model.eval().predict(*make_batch(**batch))[0].pred_instances) == 28 * 5
@@ -162,14 +159,12 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
     ids=str,
 )
 def test_bad_options_are_refused_by_name(edits, message):
-    """Row 78 among them."""
     with pytest.raises(ValueError, match=message):
         backward(ours(**edits))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_losses_boxes_and_scores_are_float32_under_autocast(device, dtype):
-    """Rows 59 to 61."""
     if (device.type, dtype) == ("cpu", torch.float16) and not torch_is_at_least("2.6"):
         pytest.skip("needs float16 on the CPU")
     model, batch = ours(query_selection="static", dn_cfg=None).to(device), make_batch(device=device)

@@ -42,7 +42,6 @@ def strides(model):
     ],
 )
 def test_the_neck_and_the_levels_follow_the_backbone(backbone, edits, expected):
-    """Rows 73 to 75."""
     model = with_backbone(backbone, **edits)
     assert strides(model) == expected and len(model.level_embed) == len(expected)
     assert isinstance(model.neck, SimpleFeaturePyramid) == (backbone is VIT and len(expected) > 1)

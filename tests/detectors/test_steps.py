@@ -95,7 +95,6 @@ def test_mixed_precision_learns_with_three_waits_a_step(kind, dtype):
 @needs_2_6
 @pytest.mark.parametrize("kind", ["DINO", "DNDETR"])
 def test_compile_changes_no_loss_and_is_not_repeated_for_new_sizes(kind, device):
-    """Row 80."""
     graphs, eager = [], make(kind).to(device)
     compiled = copy.deepcopy(eager)
 

@@ -33,7 +33,6 @@ def stored(export, tmp_path):
 
 
 def test_fine_tuning_keeps_class_rows_by_name_and_query_rows(run, export, stored):
-    """Rows 48, 52, 54 and 55, under EMAHook."""
     export.edit(each("categories", name={"RBC": "dog", "WBC": "cell", "Platelets": "Person"}.get))
     path, before = stored(COCO, named=False, prefix="model.", num_queries=12)
     log = run.train(
@@ -89,12 +88,10 @@ def test_a_checkpoint_of_something_else_is_refused(run, tmp_path):
     ],
 )
 def test_a_test_of_a_partly_random_model_is_refused(run, stored, options, message):
-    """Row 53."""
     assert message in run.refusal(testing=stored(**options)[0], **listing(NAMES))
 
 
 def test_a_test_names_its_labels_as_the_checkpoint_does(run, stored, tmp_path):
-    """Row 46."""
     path, results = stored(NAMES[::-1])[0], []
     for edits in ({}, listing(NAMES), listing(NAMES) | {"default_hooks__weights__by_name": False}):
         run.test(path, test_evaluator__outfile_prefix=str(tmp_path / "found"), **edits)
@@ -165,7 +162,7 @@ def test_a_backbone_that_the_checkpoint_holds_is_not_fetched(run, stored, imagen
     assert torch.equal(after["backbone.conv1.weight"], before["backbone.conv1.weight"])
 
 
-def test_it_is_fetched_if_the_checkpoints_is_another_network(run, stored, imagenet):
+def test_a_backbone_is_fetched_if_the_checkpoints_is_another_network(run, stored, imagenet):
     edits, _, first = imagenet
     path, before = stored(backbone__depth=50)
     run.train(load_from=path, custom_hooks=[{"type": "EMAHook"}], **edits)
@@ -174,7 +171,7 @@ def test_it_is_fetched_if_the_checkpoints_is_another_network(run, stored, imagen
     torch.testing.assert_close(after["level_embed"], before["level_embed"])
 
 
-def test_it_is_fetched_if_there_is_nothing_to_resume(run, imagenet):
+def test_a_backbone_is_fetched_if_there_is_nothing_to_resume(run, imagenet):
     run.train("--resume", **imagenet[0])
     assert torch.equal(run.checkpoint()["state_dict"]["backbone.conv1.weight"], imagenet[2])
 

@@ -96,7 +96,6 @@ def test_a_stock_head_can_use_it():
 
 
 def test_half_precision_logits_do_not_overflow():
-    """Rows 63 and 64."""
     predictions, _, samples = problem((3, 1, 1), 9)
     found, truth, meta = instances(predictions, 0, 0, samples[0])
     found.scores[4, truth.labels[0]] = 20
@@ -105,7 +104,6 @@ def test_half_precision_logits_do_not_overflow():
 
 
 def test_divergence_is_named_unless_a_loss_scaler_expects_overflows():
-    """Row 65."""
     predictions, targets, _ = problem((3, 0, 2), 9)
     predictions.logits[1, 2] = torch.nan
     assigner = HungarianAssigner(DINO_COSTS)

@@ -51,7 +51,7 @@ def test_fake_tensors_stay_out_of_the_caches():
 @pytest.mark.parametrize(
     ("form", "kernel"), [(tuple, None), (torch.tensor, None), (tuple, "reference")]
 )
-def test_it_compiles_as_one_graph_for_any_batch(form, kernel):
+def test_the_op_compiles_as_one_graph_for_any_batch(form, kernel):
     torch.compiler.reset()
     selection._select.cache_clear()
     compiled = torch.compile(Op(form(SHAPES), kernel=kernel), fullgraph=True, backend="aot_eager")
@@ -79,7 +79,7 @@ def test_a_gradient_penalty_is_refused_rather_than_dropped(differentiate):
         differentiate(output.sum() + slopes.square().sum(), inputs=[value])
 
 
-def test_so_it_is_through_the_focal_loss():
+def test_the_focal_loss_refuses_a_gradient_penalty():
     logits = torch.randn(1, 1, 3, 2, requires_grad=True)
     loss = FocalLoss.apply(logits, torch.tensor([[1]]), None, 2.0, 0.25, 0.75).sum()
     (slopes,) = torch.autograd.grad(loss, logits, create_graph=True)
