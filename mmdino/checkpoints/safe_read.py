@@ -11,7 +11,6 @@ from mmdino.compat.torch_load import UnsafeContentError, load_with
 from mmdino.errors import InputError
 
 CONFIG_TEXT = "config_text"
-SAFE_LOADING = True
 
 
 def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:

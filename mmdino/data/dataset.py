@@ -77,8 +77,9 @@ class CocoDataset(StockCocoDataset):
         classes = self._metainfo.setdefault("classes", tuple(annotations.categories))
         annotations.check_classes(classes, trained_on=not self.test_mode)
         self._check_for_new_classes(annotations)
-        if classes == StockCocoDataset.METAINFO["classes"]:
-            self._metainfo.setdefault("palette", StockCocoDataset.METAINFO["palette"])
+        # ConcatDataset needs the key in every part if a stock one has it.
+        stock = StockCocoDataset.METAINFO
+        self._metainfo.setdefault("palette", stock["palette"] if classes == stock["classes"] else None)
         self.dummies = annotations.dummies
         self.cat_ids = [annotations.categories.get(name) for name in classes]
         labels = {name: label for label, name in enumerate(classes)}

@@ -146,7 +146,7 @@ def test_two_validation_sets_score_as_each_does_alone(run, types):
         assert both[f"{prefix}/coco/bbox_mAP"] == alone > 0
 
 
-@pytest.mark.parametrize("types", [("stock", "ours"), ("ours", "ours")])
+@pytest.mark.parametrize("types", [("stock", "ours"), ("ours", "stock"), ("ours", "ours")])
 def test_joined_training_sets_train_and_store_the_first_files_ids(run, types):
     config = Config.fromfile(run.config())
     joined(config, "train", renumbered(run), *types)
