@@ -69,7 +69,7 @@ def test_detect_with_published_weights(stand_in, tmp_path):
 def test_the_default_preset_trains_from_published_weights_and_detects(stand_in, tmp_path, capsys):
     write_split(tmp_path / "shapes", "train", 2, seed=0)
     write_split(tmp_path / "shapes", "val", 1, seed=1)
-    main(["init", "shapes", "--out", "my.py"])
+    main(["init", "shapes", "--out", "my.py", "--no-estimate"])
     with (tmp_path / "my.py").open("a") as config:
         config.write(SHORT)
     train_tool.main(["my.py", "--work-dir", "run"])

@@ -1,5 +1,6 @@
 """One line for a fault of the user's, and a traceback for one of ours."""
 
+import io
 import re
 import sys
 import traceback
@@ -39,6 +40,8 @@ def _fail(command: str, message: object) -> NoReturn:
 
 @contextmanager
 def plain_errors(command: str) -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may be beyond the pipe's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (InputError, OSError, FloatingPointError) as error:

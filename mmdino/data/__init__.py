@@ -1,9 +1,6 @@
 """COCO-format data: one reader of annotations, one of images, and what is built on them."""
 
-from mmdino.compat import inferencer
 from mmdino.data.dataset import CocoDataset
 from mmdino.data.loading import LoadImage
-
-inferencer.install()
 
 __all__ = ["CocoDataset", "LoadImage"]

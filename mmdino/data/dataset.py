@@ -79,7 +79,9 @@ class CocoDataset(StockCocoDataset):
         self._check_for_new_classes(annotations)
         # ConcatDataset needs the key in every part if a stock one has it.
         stock = StockCocoDataset.METAINFO
-        self._metainfo.setdefault("palette", stock["palette"] if classes == stock["classes"] else None)
+        self._metainfo.setdefault(
+            "palette", stock["palette"] if classes == stock["classes"] else None
+        )
         self.dummies = annotations.dummies
         self.cat_ids = [annotations.categories.get(name) for name in classes]
         labels = {name: label for label, name in enumerate(classes)}

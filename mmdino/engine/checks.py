@@ -88,6 +88,8 @@ class ChecksHook(Hook):
         }
         with self._noting():
             self.scale.settle(runner)
+        if self.images and not self.problems and {"train", "val"} <= records.keys():
+            dataset_checks.warn_of_leaks(records["val"], records["train"])
         if self.trial and not self.problems and {"train", "val"} <= records.keys():
             self.problems += try_validation(runner, records["val"])
         if self.problems:

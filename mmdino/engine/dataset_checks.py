@@ -1,14 +1,17 @@
 """What would make a data set fail, or mislead, only when a step reaches it."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from mmdet.datasets import CocoDataset as StockCocoDataset
+from mmengine import dist
 from mmengine.logging import MMLogger
 
 from mmdino.data.image_checks import Expected, Loaded, inspect_images, judge
 from mmdino.data.loading import find_loader
 from mmdino.data.reader import load_json
+from mmdino.data.repeats import copies_among
 from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import share_out
 from mmdino.errors import counted, some
@@ -68,6 +71,19 @@ def check_stock_labels(dataset: Any, records: Sequence[Record]) -> Iterator[str]
     if not any(record["boxes"] for record in records):
         MMLogger.get_current_instance().warning(
             f"CocoDataset kept no box of {dataset.ann_file}. mmdino.CocoDataset would say why."
+        )
+
+
+@dist.master_only
+def warn_of_leaks(validation: Sequence[Record], training: Sequence[Record]) -> None:
+    files, originals = (
+        [path for record in records if (path := Path(record["img_path"] or "")).is_file()]
+        for records in (validation, training)
+    )
+    if copies := copies_among(files, originals):
+        MMLogger.get_current_instance().warning(
+            f"Validation scores will be too high: the training set has {len(copies):,} of its "
+            f"{counted(len(validation), 'image')}, byte for byte: {some(copies, 3)}."
         )
 
 

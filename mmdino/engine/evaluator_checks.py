@@ -46,6 +46,11 @@ def check_evaluator(stage: str, loop: Any, records: Mapping[int, list[Record]]) 
             content = metric._coco_api.dataset
             files = {as_id(image["id"]): image["file_name"] for image in content["images"]}
             yield from _stock_limits(name, content, classes)
+            if any(getattr(leaf, "split", None) for leaf in leaves(dataset)):
+                yield (
+                    f"{name} would count as missed all the images that the split of "
+                    f"{stage}_dataloader leaves out. {USE_OURS} scores only those that are tested."
+                )
         strangers = [
             record["img_path"]
             for leaf in leaves(dataset)

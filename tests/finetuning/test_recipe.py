@@ -6,7 +6,7 @@ from mmengine.config import Config
 from mmengine.runner import TestLoop as Loop
 
 from mmdino import Detector
-from mmdino.checkpoints.safe_read import SAFE_LOADING, read_checkpoint
+from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
@@ -64,7 +64,6 @@ def test_testing_and_detecting_use_the_average(folder, tmp_path, monkeypatch, fl
     assert torch.equal(Detector(folder / "run").model.level_embed.cpu(), average)
 
 
-@pytest.mark.skipif(not SAFE_LOADING, reason="needs torch 2.6")
 def test_a_best_checkpoint_converts_with_the_config_that_it_stores(folder, tmp_path):
     (best,) = (folder / "run").glob("best_*.pth")
     main(["convert", str(best), str(tmp_path / "model")])
