@@ -165,3 +165,17 @@ def test_a_test_file_with_no_categories_is_answered_in_the_training_files_ids(ru
     run.test(run.work_dir / "epoch_1.pth", test_evaluator=writing)
     found = json.loads((run.folder / "found.bbox.json").read_text())
     assert found and {box["category_id"] for box in found} <= {10, 20, 30}
+
+
+def test_copies_of_training_images_in_validation_are_counted(run):
+    other = Export(run.folder / "other", count=6)
+    edits = {
+        "val_dataloader__dataset": {"ann_file": str(other.file), "data_root": str(other.images)}
+    }
+    assert "has 4 of its 6 images" in run.train(val_evaluator__ann_file=str(other.file), **edits)
+
+
+def test_stocks_metric_is_refused_for_a_part_of_a_file(run):
+    split = {"part": "val", "val_share": 0.5, "always_val": ["1.jpg"]}
+    message = run.refusal(val_dataloader__dataset__split=split, val_evaluator__type="CocoMetric")
+    assert "would count as missed" in message
