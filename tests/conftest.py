@@ -1,3 +1,4 @@
+import gc
 import os
 
 import torch
@@ -37,6 +38,13 @@ def _same_start():
     Visualizer._instance_dict.clear()  # and a visualizer keeps its folder
     init_default_scope("mmdet")
     torch.manual_seed(0)
+    # mmengine collects garbage for each data set that it builds, which a growing heap makes slow.
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

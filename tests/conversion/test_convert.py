@@ -72,6 +72,7 @@ def test_the_folder_is_stocks_kind_and_is_not_replaced_unasked(tmp_path, capsys)
     config = Config.fromfile(folder / "config.py")
     stock = Config.fromfile(STOCK_CONFIGS / zoo.DINO)
     stock.test_dataloader.dataset.type = "mmdino.CocoDataset"
+    stock.test_dataloader.dataset.pipeline[0].type = "mmdino.LoadImage"
     assert config.data_root == stock.data_root and config.test_dataloader == stock.test_dataloader
     assert config.test_evaluator.ann_file == stock.test_evaluator.ann_file
     assert config.load_from == str(folder / "model.pth")
