@@ -1,7 +1,8 @@
 """Configs as text."""
 
+import math
 import traceback
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from mmengine.config import Config
@@ -10,6 +11,33 @@ from mmdino.errors import InputError
 from mmdino.files import write_atomically
 
 _formatted: dict[str, str] = {}
+
+
+class _Source:
+    """mmengine writes any object but a string as its `str`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _readable(value: Any) -> Any:
+    """mmengine would write a path or an infinity as bare names, which cannot be read back."""
+    if isinstance(value, dict):
+        return {key: _readable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_readable, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return _Source(f"float('{value}')")
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def as_text(config: Config) -> str:
+    """Every setting, as Python that gives it back."""
+    is_ours = isinstance(config, RunConfig)
+    return str((config if is_ours else Config(_readable(config.to_dict()))).pretty_text)
 
 
 class RunConfig(Config):
@@ -21,7 +49,7 @@ class RunConfig(Config):
         key = repr(self.to_dict())
         if key not in _formatted:
             _formatted.clear()
-            _formatted[key] = super().pretty_text
+            _formatted[key] = Config(_readable(self.to_dict())).pretty_text
         return _formatted[key]
 
     def dump(self, file: str | Path | None = None) -> Any:

@@ -83,6 +83,11 @@ def _resume(runner: Runner, source: str) -> None:
     folder = runner.work_dir if source == LATEST else source
     if last := on_first_rank(lambda: WorkFolder(folder).last()):
         set_start(runner, str(last), resume=True)
+    elif (record := WorkFolder(folder).record) and record.last:
+        raise InputError(
+            f"The run in {folder} had saved {record.last}, which is gone. Put it back, or leave "
+            "out --resume to start again."
+        )
     elif source == LATEST:
         runner.logger.info(f"{folder} has no checkpoint to resume, so the run starts.")
     else:

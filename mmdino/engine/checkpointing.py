@@ -75,6 +75,14 @@ def checkpoint_hook(runner: Runner) -> Any:
     return next((hook for hook in runner.hooks if isinstance(hook, hooks.CheckpointHook)), None)
 
 
+def checkpoint_folder(runner: Runner) -> Path:
+    """Where on a disk the run saves. The hook itself knows only once training starts."""
+    options = (runner.cfg.get("default_hooks") or {}).get("checkpoint") or {}
+    work_dir, out_dir = Path(runner.work_dir), str(options.get("out_dir") or runner.work_dir)
+    is_inside = out_dir == runner.work_dir or "://" in out_dir
+    return work_dir if is_inside else Path(out_dir, work_dir.name)
+
+
 def best_of(hook: Any) -> str | None:
     """By the first metric in `save_best`."""
     paths = getattr(hook, "best_ckpt_path_dict", {}).values()

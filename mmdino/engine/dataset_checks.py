@@ -80,7 +80,8 @@ def warn_of_leaks(validation: Sequence[Record], training: Sequence[Record]) -> N
         [path for record in records if (path := Path(record["img_path"] or "")).is_file()]
         for records in (validation, training)
     )
-    if copies := copies_among(files, originals):
+    # A config that validates on its very training set does so on purpose.
+    if files != originals and (copies := copies_among(files, originals)):
         MMLogger.get_current_instance().warning(
             f"Validation scores will be too high: the training set has {len(copies):,} of its "
             f"{counted(len(validation), 'image')}, byte for byte: {some(copies, 3)}."

@@ -16,6 +16,7 @@ from mmdino.compat.runner import replace_batch_sampler
 from mmdino.engine.parts import built_loops, leaves
 
 POSITION = "mmdino_position"  # the key in a checkpoint's meta
+VALIDATED = "mmdino_validated"  # in the message hub: the progress at the latest validation
 
 
 def is_by_epoch(runner: Runner) -> bool:
@@ -27,6 +28,11 @@ def progress(runner: Runner) -> int:
     return int(runner.epoch if is_by_epoch(runner) else runner.iter)
 
 
+def planned(runner: Runner) -> int:
+    """The progress at which the schedule ends."""
+    return int(runner.max_epochs if is_by_epoch(runner) else runner.max_iters)
+
+
 def is_validation_due(runner: Runner) -> bool:
     """Whether the loop validates on reaching the point that it is at."""
     loop = runner.train_loop
@@ -34,7 +40,7 @@ def is_validation_due(runner: Runner) -> bool:
         return False
     if is_by_epoch(runner) and runner.iter != runner.epoch * len(loop.dataloader):
         return False
-    done, most = progress(runner), runner.max_epochs if is_by_epoch(runner) else runner.max_iters
+    done, most = progress(runner), planned(runner)
     return done >= max(1, loop.val_begin) and (done % loop.val_interval == 0 or done == most)
 
 
@@ -75,9 +81,12 @@ class _LaterBatches:
 
     def __iter__(self) -> Iterator[Any]:
         remaining = iter(self.batches)
-        for _ in islice(remaining, self.skipped):
-            pass
-        self.on_arrival()
+        # A loader with persistent workers keeps this sampler, so later epochs must be whole.
+        if skipped := self.skipped:
+            self.skipped = 0
+            for _ in islice(remaining, skipped):
+                pass
+            self.on_arrival()
         yield from remaining
 
     def __len__(self) -> int:

@@ -29,6 +29,11 @@ def follows_validation(runner: Runner) -> bool:
     return any(getattr(scheduler, "need_val_args", False) for scheduler in _schedulers(runner))
 
 
+def has_run_out(runner: Runner, meta: dict[str, Any]) -> bool:
+    ends = [s.end <= meta["epoch" if s.by_epoch else "iter"] for s in _schedulers(runner)]
+    return bool(ends) and all(ends)
+
+
 def optimizer_fits(runner: Runner, checkpoint: dict[str, Any]) -> bool:
     """Whether the stored moments are those of the parameters that this run trains."""
     states = _by_name(runner, checkpoint["optimizer"])

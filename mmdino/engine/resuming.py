@@ -7,12 +7,22 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmdino.checkpoints.contents import classes_in
 from mmdino.compat.runner import start_of
 from mmdino.engine import rescheduling
 from mmdino.engine.checkpointing import forget_best
+from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import built_loops
-from mmdino.engine.position import POSITION, fingerprint, is_by_epoch, skip_steps
-from mmdino.errors import InputError, counted
+from mmdino.engine.position import (
+    POSITION,
+    VALIDATED,
+    fingerprint,
+    is_by_epoch,
+    progress,
+    skip_steps,
+)
+from mmdino.engine.weights import WeightsHook
+from mmdino.errors import InputError, counted, some
 from mmdino.registry import HOOKS
 from mmdino.runs import settings
 from mmdino.runs.folder import WorkFolder
@@ -20,7 +30,7 @@ from mmdino.runs.settings import Change
 
 SCHEDULE = "optim_wrapper", "param_scheduler", "auto_scale_lr", "train_cfg"
 TRAINING = *SCHEDULE, "model", "data_preprocessor", "train_dataloader", "custom_hooks", "randomness"
-VALIDATION = "val_dataloader", "val_evaluator", "val_cfg"
+VALIDATION = "val_dataloader", "val_evaluator", "val_cfg", "test_dataloader"
 # The stored state of the optimiser or of the loop would be another's.
 FIXED = (
     "optim_wrapper.optimizer.type",
@@ -35,6 +45,11 @@ SCORING = (
     "model.test_cfg",
     "default_hooks.checkpoint.save_best",
     "default_hooks.checkpoint.rule",
+)
+# These change neither the weights nor the scores.
+INCIDENTAL = (
+    *("num_workers", "persistent_workers", "pin_memory", "prefetch_factor"),
+    *("val_interval", "val_begin", "classwise", "metric_items", "collect_device"),
 )
 NEW_RUN = "To start a new run from its weights, give it as load_from and leave out --resume."
 
@@ -64,6 +79,12 @@ class ResumeHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._position(runner)  # now, and not in the seconds that a scheduler leaves for a save
+        if runner.message_hub.get_info(VALIDATED) is None:
+            runner.message_hub.update_info(VALIDATED, progress(runner))
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        if "train" in built_loops(runner):
+            runner.message_hub.update_info(VALIDATED, progress(runner))
 
     def before_train_epoch(self, runner: Runner) -> None:
         self.epoch_start = runner.epoch, runner.iter - self.steps_done
@@ -102,14 +123,16 @@ class ResumeHook(Hook):
 
         was, now = meta.get(POSITION) or _position_from_logs(checkpoint), self._position(runner)
         training, validation = (_data_changes(stage, was, now) for stage in ("train", "val"))
-        training += [str(change) for change in changed if change.is_under(*TRAINING)]
+        effective = [change for change in changed if not change.key.endswith(INCIDENTAL)]
+        of_training = [change for change in effective if change.is_under(*TRAINING)]
+        training += map(str, of_training)
         if _has_finished(runner, meta):
             _say_finished(runner, source, meta, training)
             return
-        others = [str(change) for change in changed if not change.is_under(*TRAINING)]
+        others = [str(change) for change in changed if change not in of_training]
         if said := training + validation + others:
             runner.logger.info("\n    ".join(["These changes take effect from here on:", *said]))
-        if validation or any(change.is_under(*SCORING) for change in changed):
+        if validation or any(change.is_under(*SCORING) for change in effective):
             forget_best(checkpoint["message_hub"]["runtime_info"])
             runner.logger.info(
                 "Earlier scores do not compare, so the next validation sets the best."
@@ -124,6 +147,12 @@ class ResumeHook(Hook):
         is_whole = old and "optimizer" in checkpoint and "param_schedulers" in checkpoint
         if resized or not is_whole or any(change.is_under(*SCHEDULE) for change in changed):
             rescheduling.reschedule(runner, checkpoint)
+        is_longer = any(change.key.endswith(("max_epochs", "max_iters")) for change in changed)
+        if is_longer and rescheduling.has_run_out(runner, meta):
+            runner.logger.warning(
+                "Every part of param_scheduler has reached its `end`, so the added steps all have "
+                "the last rate. Raise `end` too, or leave it out."
+            )
 
     def _find_step(
         self, runner: Runner, meta: dict[str, Any], was: dict[str, Any], is_lost: bool
@@ -165,6 +194,10 @@ def _impossible(runner: Runner, checkpoint: dict[str, Any], changed: list[Change
         or change.is_under(*fixed)
         or (change.key == "randomness.seed" and change.new not in other_seed)
     ]
+    stored, classes = classes_in(checkpoint), classes_of(runner.train_dataloader.dataset)
+    is_checked = any(isinstance(hook, WeightsHook) for hook in runner.hooks)
+    if stored and classes and stored != classes and not is_checked:
+        problems.append(f"Its classes are {some(stored)}, and the data's are {some(classes)}.")
     if "optimizer" in checkpoint and not rescheduling.optimizer_fits(runner, checkpoint):
         causes = "".join(f"; {c}" for c in changed if c.is_under("model", "optim_wrapper"))
         problems.append(f"Its optimiser trained other parameters{causes}.")

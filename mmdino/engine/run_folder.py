@@ -1,10 +1,11 @@
 """Give a run its work folder: the lock, the record, and room made by setting an old run aside."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from mmengine import dist
@@ -12,16 +13,17 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdino.compat.runner import around_training, set_start, start_of, visualizer_folders
-from mmdino.config_text import literal
-from mmdino.engine.checkpointing import adopt_best, best_of, checkpoint_hook
+from mmdino.config_text import as_text, literal
+from mmdino.engine.checkpointing import adopt_best, best_of, checkpoint_folder, checkpoint_hook
 from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import built_loops
-from mmdino.engine.position import is_validation_due, progress
+from mmdino.engine.position import VALIDATED, is_validation_due, planned, progress
 from mmdino.engine.ranks import on_first_rank
-from mmdino.errors import InputError
+from mmdino.engine.rescheduling import follows_validation
+from mmdino.errors import InputError, some
 from mmdino.files import replacing, write_atomically
 from mmdino.registry import HOOKS
-from mmdino.runs.folder import CONFIG, POINTER, STOPPED, WorkFolder
+from mmdino.runs.folder import CONFIG, EARLIER, POINTER, STOPPED, WorkFolder, checkpoints_in
 from mmdino.runs.lock import FolderLock
 from mmdino.runs.record import RunRecord
 from mmdino.runs.setting_aside import set_aside
@@ -49,6 +51,7 @@ class RunFolderHook(Hook):
             config = folder.path / CONFIG
             if not folder.record and config.exists() and config not in folder.dumped_configs():
                 raise InputError(f"A run keeps its config in {config}. Rename that file of yours.")
+            _refuse_shared_out_dir(runner, WorkFolder(runner.work_dir))
 
         if not self.is_claimed:
             on_first_rank(lock)
@@ -77,50 +80,68 @@ class RunFolderHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # every rank has read the checkpoint that may be about to move
-        validated_at = on_first_rank(lambda: self._take_over(runner))
+        validated_at, has_ended = on_first_rank(lambda: self._take_over(runner))
         if hook := checkpoint_hook(runner):
             adopt_best(hook, runner)
-        if validated_at != progress(runner) and is_validation_due(runner):
+        if follows_validation(runner):  # the schedule must have seen the score too
+            validated_at = runner.message_hub.get_info(VALIDATED, validated_at)
+        if has_ended and progress(runner) < planned(runner):
+            runner.logger.info("A hook had ended this run early. To train on, lengthen the run.")
+            runner.train_loop.stop_training = True
+        elif validated_at != progress(runner) and is_validation_due(runner) and not has_ended:
             runner.logger.info("The validation that was due at this checkpoint comes first.")
             runner.val_loop.run()
 
-    def _take_over(self, runner: Runner) -> int:
-        """Returns the progress at the last validation."""
+    def _take_over(self, runner: Runner) -> tuple[int, bool]:
+        """Returns the progress at the last validation, and whether the run has nothing left."""
         folder, hook = WorkFolder(runner.work_dir), checkpoint_hook(runner)
         source, resumes = start_of(runner)
         start = Path(source).expanduser() if source and "://" not in source else None
         last = folder.last()
-        if resumes and start and last and last.samefile(start):
-            record = folder.current_record()
-        else:
-            record = RunRecord()
-            if self._make_room(runner, folder, start) and resumes and start:
-                record.last, record.checkpoints = start.name, [start.name]
+        goes_on = bool(resumes and start and last and last.samefile(start))
+        record = folder.current_record() if goes_on else self._make_room(runner, folder, start)
+        has_ended = record.finished and record.planned == planned(runner)
         if hook and record.last:
             hook.last_ckpt = str(folder.path / record.last)
+        if not (hook and hook.save_best):
+            record.best = None
         if record.validated_at is None:
             record.validated_at = progress(runner)
         dataset = runner.train_dataloader.dataset
         record.classes = list(classes_of(dataset) or ())
         record.category_ids = list(getattr(dataset, "metainfo", {}).get("category_ids") or ())
-        record.config, record.finished = CONFIG if runner.cfg else None, False
-        if runner.cfg:
+        record.finished, record.planned = has_ended, planned(runner)
+        # A config that will train nothing must not become the one that `detect` reads.
+        if runner.cfg and not (goes_on and (has_ended or progress(runner) >= planned(runner))):
             _write_configs(runner, folder)
+            record.config = CONFIG
         self.folder, self.record = folder, record
         record.write(folder.path)
-        return record.validated_at
+        return record.validated_at, has_ended
 
-    def _make_room(self, runner: Runner, folder: WorkFolder, start: Path | None) -> bool:
-        """Returns whether `start` was among the old run's files, and so was copied back."""
+    def _make_room(self, runner: Runner, folder: WorkFolder, start: Path | None) -> RunRecord:
+        """Set the old run aside, and give the new one copies of what it needs from another."""
+        record, resumes = RunRecord(), start_of(runner)[1]
         target = self._set_aside(runner, folder)
-        if not (target and start and not start.exists() and (target / start.name).exists()):
-            return False
-        with (target / start.name).open("rb") as original, replacing(start) as copy:
-            shutil.copyfileobj(original, copy)
-        return True
+        if start is None:
+            return record
+        kept = start
+        if target and not start.exists():
+            kept = start.parent / EARLIER / target.name / start.name
+            _copy(kept, start)
+            runner.logger.info(f"The checkpoint that this run starts from is kept as {kept}")
+            record.last = folder.name_of(start) if resumes else None
+        stored = runner.message_hub.runtime_info if resumes else {}
+        for name in (
+            PureWindowsPath(v).name for k, v in stored.items() if k.startswith("best_ckpt")
+        ):
+            if kept.with_name(name).is_file():
+                _copy(kept.with_name(name), checkpoint_folder(runner) / name)
+        record.checkpoints = [record.last] if record.last else []
+        return record
 
     def _set_aside(self, runner: Runner, folder: WorkFolder) -> Path | None:
-        if target := set_aside(folder, in_use=Path(runner.log_dir)):
+        if target := set_aside(folder, Path(runner.log_dir), checkpoint_folder(runner)):
             runner.logger.info(f"The work folder held an earlier run, which is now in {target}")
             for in_use in visualizer_folders(runner):
                 Path(in_use).mkdir(parents=True, exist_ok=True)
@@ -143,8 +164,10 @@ class RunFolderHook(Hook):
             return
         outdated = None
         if record.last != before.last:
-            write_atomically(str(folder.path / str(record.last)).encode(), folder.path / POINTER)
-            if before.last and Path(before.last).match(STOPPED.format("*")):
+            last = (folder.path / str(record.last)).resolve()
+            write_atomically(os.fsencode(last), folder.path / POINTER)
+            older = (folder.path / (before.last or "")).resolve()
+            if older.match(STOPPED.format("*")) and older.parent == last.parent:
                 outdated = before.last
         names = {name for name in (*record.checkpoints, record.best, record.last) if name}
         record.checkpoints = sorted(n for n in names - {outdated} if (folder.path / n).exists())
@@ -171,9 +194,23 @@ class RunFolderHook(Hook):
             runner.logger.info(f"The run has finished. Its model is {self.folder.path / name}")
 
 
+def _copy(source: Path, target: Path) -> None:
+    with source.open("rb") as original, replacing(target) as copy:
+        shutil.copyfileobj(original, copy)
+
+
+def _refuse_shared_out_dir(runner: Runner, folder: WorkFolder) -> None:
+    own, out_dir = {path.resolve() for path in folder.checkpoints()}, checkpoint_folder(runner)
+    if others := [path.name for path in checkpoints_in(out_dir) if path.resolve() not in own]:
+        raise InputError(
+            f"{out_dir} has {some(sorted(others))}, of a run in another work folder. Give this run "
+            "another default_hooks.checkpoint.out_dir, or a work folder of another name."
+        )
+
+
 def _write_configs(runner: Runner, folder: WorkFolder) -> None:
     """The run's own copy, and the one that mmdet's users look for under the config's name."""
-    text = literal(runner.cfg.pretty_text).encode()
+    text = literal(as_text(runner.cfg)).encode()
     write_atomically(text, folder.path / CONFIG)
     source = Path(runner.cfg.filename or CONFIG)
     copy = folder.path / source.with_suffix(".py").name

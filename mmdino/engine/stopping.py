@@ -1,4 +1,4 @@
-"""On SIGTERM or Ctrl-C, finish the step, save, and exit."""
+"""On SIGTERM, SIGHUP or Ctrl-C, finish the step, save, and exit."""
 
 import multiprocessing
 import os
@@ -24,12 +24,13 @@ from mmdino.engine.run_folder import RunFolderHook
 from mmdino.registry import HOOKS
 from mmdino.runs.folder import STOPPED
 
-SIGNALS = signal.SIGTERM, signal.SIGINT
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGHUP")]
 
 
 def _start_worker(is_training: Any, start: Callable[[int], None] | None, number: int) -> None:
     """A scheduler or a terminal signals the workers too, and their death would end the step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for ignored in SIGNALS:
+        signal.signal(ignored, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: is_training.value or os._exit(0))
     if start is not None:
         start(number)
@@ -67,7 +68,11 @@ class StopHook(Hook):
                 loader.worker_init_fn = partial(_start_worker, is_training, loader.worker_init_fn)
                 restart_loading(loop)
         # Python lets only the main thread handle signals.
-        numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        numbers = SIGNALS if threading.current_thread() is threading.main_thread() else []
+        # nohup has asked that a closed terminal be ignored.
+        numbers = [
+            n for n in numbers if (n.name, signal.getsignal(n)) != ("SIGHUP", signal.SIG_IGN)
+        ]
         handlers = {number: signal.signal(number, self._receive) for number in numbers}
         self.received, self.is_listening = 0, True
         try:

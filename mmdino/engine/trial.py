@@ -51,6 +51,7 @@ def try_validation(runner: Runner, records: Sequence[Record]) -> list[str]:
     dataset = loop.dataloader.dataset
     length = training.max_iters if hasattr(training, "dataloader_iterator") else training.max_epochs
     is_ours_to_run = type(loop).run_iter is ValLoop.run_iter and hasattr(dataset, "__len__")
+    is_ours_to_run &= isinstance(runner.model, torch.nn.Module)  # FlexibleRunner builds it later
     if not is_ours_to_run or getattr(training, "val_begin", 0) > length:
         return []
     if not len(dataset):

@@ -13,7 +13,7 @@ from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
 from mmdino.config_text import read_config
 from mmdino.conversion import convert
-from mmdino.conversion.model_folder import WEIGHTS
+from mmdino.conversion.model_folder import CONFIG, WEIGHTS
 from mmdino.data.reader import read_annotations
 from mmdino.errors import InputError
 from mmdino.runs import settings
@@ -62,13 +62,16 @@ def _from_folder(folder: WorkFolder) -> Trained:
     checkpoint = read_checkpoint(weights)
     dataset_meta = dict(checkpoint.get("meta", {}).get("dataset_meta") or {})
     record = folder.record if weights.name != WEIGHTS else None
-    classes = (record and record.classes) or classes_in(checkpoint) or dataset_meta.get("classes")
+    classes = classes_in(checkpoint) or dataset_meta.get("classes") or (record and record.classes)
     if "state_dict" not in checkpoint or not classes:
         raise InputError(f"{weights} lacks weights or class names: `mmdino convert` it first.")
     trained = settings.stored_in(checkpoint)
-    config, state = read_config(folder.config(trained)), checkpoint["state_dict"]
+    is_converted = weights.name == WEIGHTS and weights.with_name(CONFIG).exists()
+    config = read_config(weights.with_name(CONFIG) if is_converted else folder.config(trained))
+    state = checkpoint["state_dict"]
     if trained and not dataset_meta.get("category_ids"):
-        ids = (record and record.category_ids) or _category_ids(config, classes)
+        is_recorded = record is not None and record.classes == list(classes)
+        ids = (record and is_recorded and record.category_ids) or _category_ids(config, classes)
         dataset_meta |= {"category_ids": tuple(ids)} if ids else {}
     if "detector" in config.model:  # a teacher and a student
         prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."

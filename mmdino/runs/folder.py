@@ -1,9 +1,10 @@
 """Find a run's files in its work folder. Folders with no record are read by their files' names."""
 
 import filecmp
+import os
 import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.errors import InputError, some
@@ -30,8 +31,18 @@ def _is_dump(path: Path) -> bool:
 
 def is_runs_own(config: Path) -> bool:
     """Whether this is a work folder's config, and so belongs with the checkpoints beside it."""
-    own = config.with_name(CONFIG)
-    return own.with_name(RECORD).exists() and own.exists() and filecmp.cmp(config, own, False)
+    folder, own = config.parent, config.with_name(CONFIG)
+    if not any((folder / name).exists() for name in (RECORD, POINTER)) or not _is_dump(config):
+        return False
+    # A run in the current folder stands among the user's own configs.
+    return not folder.samefile(".") or (own.exists() and filecmp.cmp(config, own, shallow=False))
+
+
+def checkpoints_in(folder: Path, like: str = "") -> list[Path]:
+    """Those with mmengine's names, and those whose name differs from `like` only in a number."""
+    similar = re.sub(r"\d+", r"\\d+", re.escape(like))
+    files = folder.glob("*") if like else folder.glob("*.pth")
+    return [p for p in files if CHECKPOINT.fullmatch(p.name) or re.fullmatch(similar, p.name)]
 
 
 class WorkFolder:
@@ -41,31 +52,40 @@ class WorkFolder:
         self.path = Path(path)
         self.record = RunRecord.read(self.path)
         self._said = self.record or RunRecord()
+        pointer = self.path / POINTER
+        named = pointer.read_text(errors="replace").strip() if pointer.exists() else ""
+        self._pointer = Path(named.replace("\\", "/"))
 
     def name_of(self, file: str | Path) -> str:
         """As the record holds it."""
-        file = Path(file).absolute()
-        return file.name if file.parent.resolve() == self.path.resolve() else str(file)
+        folder, name = Path(file).parent.resolve(), Path(file).name
+        return Path(os.path.relpath(folder, self.path.resolve()), name).as_posix()
 
     def _existing(self, name: str | None) -> Path | None:
-        return self.path / name if name and (self.path / name).is_file() else None
+        """A folder that moved without its `out_dir` finds that by mmengine's absolute pointer."""
+        places = [self.path / name] if name else []
+        if name and name.startswith("../"):
+            places.append(self._pointer.parent / Path(name).name)
+        return next((place for place in places if place.is_file()), None)
 
     def _pointed_at(self) -> Path | None:
         """The pointer is absolute, so in a copied folder only the file's name counts."""
-        pointer = self.path / POINTER
-        named = pointer.read_text(errors="replace").strip() if pointer.exists() else ""
-        return self._existing(re.split(r"[/\\]", named)[-1]) or (
-            None if self.record else self._existing(named)
-        )
+        inside = self._existing(self._pointer.name)
+        return inside or (self._pointer if self._pointer.is_file() and not self.record else None)
+
+    def _is_record_stale(self) -> bool:
+        """A runner without our hooks moves the pointer, and not the record."""
+        pointed = self._pointed_at()
+        return pointed is not None and self.name_of(pointed) != self._said.last
 
     def checkpoints(self) -> list[Path]:
-        """All that a run wrote."""
-        named = [path for path in self.path.glob("*.pth") if CHECKPOINT.fullmatch(path.name)]
-        recorded = map(self._existing, self._said.checkpoints)
-        return sorted({path for path in (*named, *recorded, self._pointed_at()) if path})
+        """All that a run wrote, in this folder or in the `out_dir` of its config."""
+        last = self._pointed_at() or self._existing(self._said.last)
+        named = checkpoints_in(self.path) + (checkpoints_in(last.parent, last.name) if last else [])
+        recorded = filter(None, map(self._existing, self._said.checkpoints))
+        return sorted({self.name_of(path): path for path in (*named, *recorded)}.values())
 
     def last(self) -> Path | None:
-        """mmengine's pointer comes first, since a stock run that resumes ours moves only that."""
         if found := self._pointed_at() or self._existing(self._said.last):
             return found
         known = self.checkpoints()
@@ -74,18 +94,21 @@ class WorkFolder:
         return max((p for p in known if not p.name.startswith("best_")), key=_number, default=None)
 
     def best(self) -> Path | None:
-        if self.record and not self.record.best:
+        is_recorded = self.record is not None and not self._is_record_stale()
+        bests = [path for path in self.checkpoints() if path.name.startswith("best_")]
+        if not bests or (is_recorded and not self._said.best):
             return None
-        if found := self._existing(self._said.best):
-            return found
-        bests = sorted(self.path.glob("best_*.pth"), key=lambda path: (_number(path), path))
-        if len(bests) > 1 and (last := self.last()):
-            # A run stores the name of its best in each checkpoint.
-            stored = read_checkpoint(last).get("message_hub", {}).get("runtime_info", {})
-            names = (Path(str(v)).name for k, v in stored.items() if k.startswith("best_ckpt"))
-            if found := next(filter(None, map(self._existing, names)), None):
-                return found
-        return bests[-1] if bests else None
+        # A run also stores the name of its best in each checkpoint, whoever's hooks it has.
+        last = self.last()
+        hub = read_checkpoint(last, "meta").get("message_hub") if last else None
+        stored = (hub or {}).get("runtime_info", {})
+        names = [PureWindowsPath(v).name for k, v in stored.items() if k.startswith("best_ckpt")]
+        candidates = [path for name in names for path in bests if path.name == name]
+        if is_recorded:
+            candidates += filter(None, [self._existing(self._said.best)])
+        if candidates or (hub and not names):
+            return next(iter(candidates), None)
+        return max(bests, key=lambda path: (_number(path), path))
 
     def current_record(self) -> RunRecord:
         """The record, or a new one, with the checkpoints that are there."""
@@ -120,7 +143,9 @@ class WorkFolder:
             if (path := folder / "vis_data" / "config.py").is_file()
         ]
         recorded = self._existing(self._said.config)
-        own = [recorded] if recorded else sorted(self.path.glob("*.py"))
+        own = sorted(self.path.glob("*.py"))
+        if recorded:  # the copy under the config's name may be all that a stock runner has left
+            own = [recorded, *(self.dumped_configs() if trained else ())]
         if trained is None:
             if len(own) != 1:
                 raise InputError(
@@ -129,19 +154,23 @@ class WorkFolder:
                 )
             return own[0]
         # A test, or a run that never started, may have put its config in the run's place.
-        intruders = [found for _, found in logged if found != trained and not recorded]
+        intruders = [found for _, found in logged if found != trained]
         candidates = [(path, settings.parse(path.read_bytes())) for path in own]
-        ranked = [pair for pair in candidates if pair[1] == trained]
-        ranked += [pair for pair in candidates if pair[1] not in intruders]
+        # The run's own config comes first if it is untouched, or if the user has edited it.
+        ranked = [pair for pair in candidates[: bool(recorded)] if pair[1] not in intruders]
+        ranked += [pair for pair in candidates if pair[1] == trained]
+        ranked += [pair for pair in candidates if pair[1] not in intruders and not recorded]
         ranked += [pair for pair in logged if pair[1] == trained]
         problems = []
-        for path, found in ranked + candidates:
+        for path, found in ranked + candidates[: 1 if recorded else None]:
             if found is None:
                 continue
             if not (changed := settings.network_changes(trained, found)):
                 return path
             problems += [f"{path.name}: {change}." for change in changed]
-        if len(own) == 1 and not problems:  # written by hand, so only running it tells more
+        if (
+            recorded or len(own) == 1
+        ) and not problems:  # written by hand, so only running it tells more
             return own[0]
         raise InputError.of_all(
             f"{self.path} lacks the config that trained its weights. `mmdino convert` can take "

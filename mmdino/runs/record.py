@@ -14,7 +14,7 @@ VERSION_KEY, VERSION = "mmdino_run", 1
 
 @dataclass
 class RunRecord:
-    """Paths are relative to the work folder, so that it can move, unless they lie outside it.
+    """Paths are relative to the work folder, so that it can move.
 
     Args:
         config: The config that trained the weights.
@@ -23,6 +23,7 @@ class RunRecord:
         best: The checkpoint with the best validation score.
         last: The checkpoint that a resume goes on from.
         finished: Whether the schedule ran to its end.
+        planned: The epochs that it was to have; in a loop by iterations, the steps.
         validated_at: The epochs done at the latest validation; in a loop by iterations, the steps.
         checkpoints: Every checkpoint of the run that is still on the disk.
         moving_to: Set while the run is being set aside, so that a kill cannot leave it in halves.
@@ -34,6 +35,7 @@ class RunRecord:
     best: str | None = None
     last: str | None = None
     finished: bool = False
+    planned: int | None = None
     validated_at: int | None = None
     checkpoints: list[str] = field(default_factory=list)
     moving_to: str | None = None

@@ -18,7 +18,8 @@ TWINS = {"LoadImage": "LoadImageFromFile", "DNDETR": "DABDETR", "SyncBN": "BN"}
 OUTSIDE_THE_NETWORK = re.compile(
     r"\.((semi_)?(train|test)_cfg|dn_cfg|loss_\w+|init_cfg|pretrained|convert_weights|with_cp"
     r"|num_cp|im2col_step|\w*drop\w*|frozen_\w+|norm_eval|requires_grad|batch_augments|inplace"
-    r"|sync_cls_avg_factor|look_forward|initial_focus|non_blocking|pad_size_divisor)\b"
+    r"|sync_cls_avg_factor|look_forward|initial_focus|zero_init_residual"
+    r"|non_blocking|pad_size_divisor)\b"
 )
 # Counts that may be left out, and that the shapes of the weights show in any case.
 SHOWN_BY_WEIGHTS = re.compile(
@@ -58,6 +59,8 @@ def _value(node: ast.expr) -> Any:
         values = {str(word.arg): _value(word.value) for word in node.keywords}
         given = [_value(argument) for argument in node.args]
         return given[0] | values if given and isinstance(given[0], dict) else values
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "float" and node.args:
+        return _value(node.args[0])  # as the bare `inf` that mmengine writes
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):

@@ -174,3 +174,8 @@ def test_the_cpu_trains_where_mmengine_would_choose_apples_gpu(run, request):
         shutil.rmtree(run.work_dir)
     for name in ("cuda:99", "gpu", "cuda:x"):
         assert "this machine has cpu" in run.refusal("--device", name)
+
+
+def test_another_kind_of_runner_trains(run):
+    run.train(runner_type="FlexibleRunner")
+    assert Detector(run.work_dir).classes == NAMES

@@ -113,6 +113,7 @@ def test_weights_keep_their_config_after_a_stock_runner_wrote_over_it(finished, 
 
 def test_a_config_of_another_network_is_never_paired_with_the_weights(finished):
     shutil.rmtree(finished.work_dir / "20200101_000000")
+    (finished.work_dir / "tiny.py").unlink()
     config = finished.work_dir / "run_config.py"
     config.write_text(config.read_text().replace("temperature=20", "temperature=5"))
     with pytest.raises(InputError, match=r"positional_encoding\.temperature was 20, and is 5"):
@@ -212,3 +213,75 @@ def test_an_unreadable_record_stops_a_run_before_it_writes(run, content, cause):
     (run.work_dir / "run.json").write_text(content)
     assert cause in run.refusal()
     assert (run.work_dir / "run.json").read_text() == content
+
+
+def test_an_out_dir_moves_with_its_project_and_is_never_shared(run, monkeypatch):
+    project = run.folder / "project"
+    project.mkdir()
+    monkeypatch.chdir(project)
+    edits = {"default_hooks__checkpoint__out_dir": "disk", **BEST}
+    run.train("--work-dir", "a/run", **edits)
+    assert "of a run in another work folder" in run.refusal("--work-dir", "b/run", **edits)
+    monkeypatch.chdir(project.rename(run.folder / "moved"))
+    log = run.train("--work-dir", "a/run", "--resume", train_cfg__max_epochs=2, **edits)
+    assert "resumed epoch: 1" in log
+    before = files_in(Path("disk/run"))
+    run.train("--work-dir", shutil.copytree("a/run", "a/copy"), **edits)
+    assert files_in(Path("disk/run")) == before
+    for folder in ("a/copy/earlier_runs/1", Path("a/run").rename("elsewhere")):
+        assert Path(find_model(folder).weights).parent.samefile("disk/run")
+
+
+def test_checkpoints_with_the_users_names_are_set_aside_without_a_record(run):
+    edits = {"default_hooks__checkpoint": {"filename_tmpl": "model_{}.pt", "max_keep_ckpts": 9}}
+    run.train(train_cfg__max_epochs=2, **edits)
+    (run.work_dir / "run.json").unlink()
+    run.train(**edits)
+    kept = sorted(path.name for path in run.work_dir.glob("earlier_runs/1/*.pt"))
+    assert kept == ["model_1.pt", "model_2.pt"]
+
+
+def test_a_model_folder_keeps_its_own_config_under_a_run_that_saved_nothing(finished, export):
+    folder = finished.folder / "model"
+    main(["convert", str(finished.work_dir / "epoch_2.pth"), str(folder)])
+    expected, finished.work_dir = detections(folder, export), folder
+    finished.train(model__positional_encoding__temperature=5, default_hooks__checkpoint=None)
+    assert detections(folder, export) == expected
+
+
+def test_a_stock_runner_may_use_the_runs_config_or_go_on_with_its_run(
+    finished, export, monkeypatch
+):
+    folder, expected = finished.work_dir, detections(finished.work_dir, export)
+    config = Config.fromfile(folder / "run_config.py")
+    config.model.test_cfg.max_per_img, config.visualizer.name = 1, "another"
+    Runner.from_cfg(config)
+    assert detections(folder, export) == expected
+
+    config.default_hooks = {"checkpoint": {"type": "CheckpointHook", "interval": 1}}
+    config.default_hooks.checkpoint.save_best = "coco/bbox_mAP"
+    config.resume, config.train_cfg.max_epochs, config.experiment_name = True, 3, "stock"
+    shutil.copy(folder / "best_coco_bbox_mAP_epoch_1.pth", finished.folder)
+    scripted_validation(monkeypatch, [0.9])
+    Runner.from_cfg(config).train()
+    shutil.copy(finished.folder / "best_coco_bbox_mAP_epoch_1.pth", folder)
+    assert find_model(folder).weights.endswith("best_coco_bbox_mAP_epoch_3.pth")
+
+
+def test_the_config_of_a_copied_folder_with_no_record_goes_with_the_copy(finished, capsys):
+    copy = shutil.copytree(finished.work_dir, finished.folder / "copy")
+    (copy / "run.json").unlink()
+    (copy / "run_config.py").unlink()
+    main(["test", str(copy / "tiny.py")])
+    assert f"from {copy / 'best_'}" in capsys.readouterr().out
+
+
+def test_a_config_with_a_path_and_an_infinity_can_be_read_back(run):
+    path = Path(run.config())
+    root = "__import__('pathlib').Path(train_dataloader['dataset']['data_root'])"
+    path.write_text(
+        f"{path.read_text()}\noptim_wrapper['clip_grad']['norm_type'] = float('inf')\n"
+        f"train_dataloader['dataset']['data_root'] = {root}\n"
+    )
+    main(["train", str(path)])
+    assert find_model(run.work_dir).config.optim_wrapper.clip_grad.norm_type == float("inf")

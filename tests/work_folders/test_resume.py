@@ -2,9 +2,10 @@
 
 import pytest
 
+from mmdino.inference.models import find_model
 from mmdino.runs.record import RunRecord
 from tests.exports import Export
-from tests.runs import scripted_validation, watch_steps
+from tests.runs import listing, scripted_validation, watch_steps
 
 SCHEDULE = {
     "param_scheduler": [
@@ -52,11 +53,11 @@ def test_a_change_gives_the_steps_of_a_run_that_always_had_it(
 def test_a_schedule_that_follows_validation_keeps_its_cuts(run, monkeypatch):
     plateau = {"type": "ReduceOnPlateauLR", "monitor": "coco/bbox_mAP", "rule": "greater"}
     edits = {"param_scheduler": [plateau | {"patience": 0, "factor": 0.5}]}
-    scripted_validation(monkeypatch, [0.5, 0.4, 0.3, 0.2, 0.1])
+    scripted_validation(monkeypatch, [0.5, 0.4, 0.3, 0.3, 0.2, 0.1])
     run.train(train_cfg__max_epochs=3, **edits)
     steps = watch_steps(monkeypatch)
     run.train("--resume", train_cfg__max_epochs=5, optim_wrapper__optimizer__lr=1e-3, **edits)
-    assert [step.settings[0][0] for step in steps] == [5e-4, 5e-4, 2.5e-4, 2.5e-4]
+    assert [step.settings[0][0] for step in steps] == [2.5e-4, 2.5e-4, 1.25e-4, 1.25e-4]
 
 
 @pytest.mark.parametrize(
@@ -112,3 +113,50 @@ def test_scores_on_other_validation_data_do_not_compete(run, monkeypatch):
     assert "next validation sets the best" in run.train("--resume", train_cfg__max_epochs=2, **BEST)
     assert RunRecord.read(run.work_dir).best == "best_coco_bbox_mAP_epoch_2.pth"
     assert (run.work_dir / "best_coco_bbox_mAP_epoch_1.pth").exists()
+
+
+@pytest.mark.parametrize("how", ["classwise", "another folder", "an older checkpoint"])
+def test_the_best_so_far_stays_the_best(run, monkeypatch, how):
+    edits = BEST | {"default_hooks__checkpoint__max_keep_ckpts": 9}
+    scripted_validation(monkeypatch, [0.9, 0.5, 0.4, 0.3])
+    run.train(train_cfg__max_epochs=2, **edits)
+    source = run.work_dir / ("epoch_1.pth" if "older" in how else "epoch_2.pth")
+    run.work_dir = run.folder / "new" if "folder" in how else run.work_dir
+    edits |= {"val_evaluator__classwise": how == "classwise", "train_cfg__max_epochs": 3}
+    run.train("--resume", source, **edits)
+    assert find_model(run.work_dir).weights == str(run.work_dir / "best_coco_bbox_mAP_epoch_1.pth")
+    run.train("--resume", train_cfg__max_epochs=4)
+    assert find_model(run.work_dir).weights.endswith("/epoch_4.pth")
+
+
+def test_queueing_a_finished_run_again_changes_nothing(run, monkeypatch):
+    stop = {"type": "EarlyStoppingHook", "monitor": "coco/bbox_mAP", "stopping_threshold": 0.5}
+    edits = {"custom_hooks": [stop], "train_cfg__max_epochs": 3}
+    scripted_validation(monkeypatch, [0.9])
+    run.train(**edits)
+    before, steps = (run.work_dir / "run_config.py").read_text(), watch_steps(monkeypatch)
+    assert "ended this run early" in run.train("--resume", **edits)
+    run.train("--resume", **edits | {"train_cfg__max_epochs": 4})
+    assert len(steps) == 6 and (run.work_dir / "run_config.py").read_text() != before
+    before = (run.work_dir / "run_config.py").read_text()
+    edits |= {"train_cfg": {"max_epochs": 4, "val_interval": 2}, "test_dataloader__batch_size": 1}
+    assert "had finished" in run.train("--resume", **edits)
+    assert (run.work_dir / "run_config.py").read_text() == before
+
+
+def test_a_schedule_that_ends_before_the_longer_run_is_pointed_out(run):
+    edits = {"param_scheduler": [{"type": "CosineAnnealingLR", "end": 1}]}
+    run.train(**edits)
+    assert "has reached its `end`" in run.train("--resume", train_cfg__max_epochs=2, **edits)
+
+
+def test_other_classes_are_refused_without_the_weights_hook_too(run):
+    run.train()
+    edits = listing(("WBC", "RBC", "Platelets")) | {"default_hooks__weights": None}
+    assert "Its classes are RBC" in run.refusal("--resume", train_cfg__max_epochs=2, **edits)
+
+
+def test_a_lost_checkpoint_is_not_taken_for_a_new_run(run):
+    run.train()
+    (run.work_dir / "epoch_1.pth").unlink()
+    assert "had saved epoch_1.pth, which is gone" in run.refusal("--resume")

@@ -104,6 +104,17 @@ def test_a_loop_by_iterations_keeps_its_order(run, monkeypatch, workers):
     assert_as_unbroken(run, steps, "iter_8.pth", **edits)
 
 
+@pytest.mark.parametrize("at", [1, 3])
+def test_with_persistent_workers_the_later_epochs_are_whole(run, monkeypatch, at):
+    workers = {"num_workers": 1, "persistent_workers": True}
+    edits = EDITS | {"train_dataloader": workers, "train_cfg__max_epochs": 3}
+    steps = watch_steps(monkeypatch)
+    stopped(run, monkeypatch, "before_train_iter", at, signal.SIGHUP, **edits)
+    run.train("--resume", **edits)
+    assert len(steps) == 12
+    assert_as_unbroken(run, steps, "epoch_3.pth", **edits)
+
+
 def test_a_checkpoint_by_iteration_resumes_inside_its_epoch(run, monkeypatch):
     edits = {"default_hooks__checkpoint": {"by_epoch": False, "interval": 3, "max_keep_ckpts": 9}}
     edits["train_cfg__max_epochs"], steps = 2, watch_steps(monkeypatch)
