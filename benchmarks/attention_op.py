@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmdino.benchmark.timing import describe_hardware, interleave, timed
+from mmdino.apis.benchmark.timing import describe_hardware, interleave, timed
 from mmdino.ops import multi_scale_deformable_attention
-from mmdino.runtime import default_device
+from mmdino.utils.runtime import default_device
 
 Shapes = tuple[tuple[int, int], ...]
 Op = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -37,7 +37,7 @@ def make_inputs(shapes: Shapes, queries: int | None, images: int) -> list[Tensor
     return [value, centres[:, None, None, None] + noise * spread, weights.view(noise.shape[:-1])]
 
 
-def rivals(shapes: Shapes, device: torch.device) -> dict[str, Op]:
+def subjects(shapes: Shapes, device: torch.device) -> dict[str, Op]:
     from mmcv.ops import multi_scale_deform_attn as mmcv
 
     sizes = torch.tensor(shapes, device=device)
@@ -76,7 +76,7 @@ def compare(case: str, dtype: torch.dtype, device: torch.device) -> None:
     exact = multi_scale_deformable_attention(value, shapes, locations, weights)
     inputs = [value.to(device, dtype), locations.to(device), weights.to(device, dtype)]
     ops: dict[str, Any] = {}
-    for name, op in rivals(shapes, device).items():
+    for name, op in subjects(shapes, device).items():
         # The peers take one type for all; ours keeps its locations in float32.
         own = [(x if name == "mmdino" else x.to(dtype)).detach().requires_grad_() for x in inputs]
         if (name, dtype) != ("mmcv", torch.bfloat16):  # which it refuses

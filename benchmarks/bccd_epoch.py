@@ -12,7 +12,7 @@ import torch
 from mmengine.config import Config
 
 from mmdino import zoo
-from mmdino.benchmark.timing import describe_hardware, interleave, timed
+from mmdino.apis.benchmark.timing import describe_hardware, interleave, timed
 
 CONFIG = Path(__file__).parents[1] / "projects" / "bccd" / "dino_r18_bccd.py"
 CPU = torch.device("cpu")
@@ -44,11 +44,11 @@ def seconds(package: str, config: Path, step: int) -> float:
 def main() -> None:
     with TemporaryDirectory() as folder:
         write_stock_twin(twin := Path(folder, "stock.py"))
-        rivals = {
+        subjects = {
             "mmdino": partial(seconds, "mmdino", CONFIG),
             "stock": partial(seconds, "mmdet", twin),
         }
-        ours, stock = (timing.median for timing in interleave(rivals, steps=1, warmup=0).values())
+        ours, stock = (timing.median for timing in interleave(subjects, steps=1, warmup=0).values())
     print(describe_hardware(CPU))
     print(f"mmdino {ours:.0f} s, stock {stock:.0f} s, {stock / ours:.2f}x")
 

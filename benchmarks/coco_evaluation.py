@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from mmdino.benchmark.timing import describe_hardware
-from mmdino.benchmark.workload import make_batch
-from mmdino.evaluation.coco import CocoMetric, StockCocoMetric
+from mmdino.apis.benchmark.timing import describe_hardware
+from mmdino.apis.benchmark.workload import make_batch
+from mmdino.data.metric import CocoMetric, StockCocoMetric
 
 IMAGES, DETECTIONS, CLASSES = 5000, 300, 80
 

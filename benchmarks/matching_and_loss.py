@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from mmdino import zoo
-from mmdino.benchmark.timing import describe_hardware, interleave, timed
-from mmdino.benchmark.workload import make_batch
+from mmdino.apis.benchmark.timing import describe_hardware, interleave, timed
+from mmdino.apis.benchmark.workload import make_batch
 from mmdino.records import Outputs, Predictions, Queries, Targets
-from mmdino.runtime import default_device
+from mmdino.utils.runtime import default_device
 
 SIZES = [(800, 1067), (704, 939)]
 STEPS = 15
@@ -21,7 +21,7 @@ def random_predictions(layers: int, queries: int) -> Predictions:
     logits = torch.randn(layers, len(SIZES), queries, 80) - 4
     centres, sizes = torch.rand(2, layers, len(SIZES), queries, 2)
     boxes = torch.cat([centres, 0.02 + 0.5 * sizes**2], -1)
-    return Predictions(*(part.to(DEVICE).requires_grad_() for part in (logits, boxes)))
+    return Predictions(logits.to(DEVICE).requires_grad_(), boxes.to(DEVICE).requires_grad_())
 
 
 def compare(ours: Any, stock: Any, boxes: int) -> None:
@@ -54,7 +54,7 @@ def compare(ours: Any, stock: Any, boxes: int) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    model = zoo.load(zoo.DINO).model
+    model = zoo.load(zoo.DINO.config).model
     ours, stock = (zoo.build(config).to(DEVICE) for config in (model, zoo.stock_twin(model)))
     print(describe_hardware(DEVICE))
     for boxes in (7, 300):

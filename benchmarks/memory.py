@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 import torch
 
 from mmdino import zoo
-from mmdino.benchmark import workload
-from mmdino.benchmark.rival import Rival, read_entries
+from mmdino.apis.benchmark import workload
+from mmdino.apis.benchmark.subject import Subject, read_entries
 
 CPU = torch.device("cpu")
 SMALL = {
@@ -21,19 +21,19 @@ SMALL = {
 
 
 def crowded() -> None:
-    rival = Rival(read_entries(zoo.CONFIGS / zoo.DINO, SMALL, False)[0], CPU)
+    subject = Subject(read_entries(zoo.CONFIGS / zoo.DINO.config, SMALL, False)[0], CPU)
     for boxes in (10, 2000):
         for step in range(3):
-            seconds = rival.train_on(workload.make_batch(step, [(240, 320)], 3, boxes))
-        print(f"{boxes} boxes: {rival.peak_memory() / 1e9:.2f} GB, {seconds:.2f} s a step")
+            seconds = subject.train_on(workload.make_batch(step, [(240, 320)], 3, boxes))
+        print(f"{boxes} boxes: {subject.peak_memory() / 1e9:.2f} GB, {seconds:.2f} s a step")
 
 
 def long_run() -> None:
-    rival = Rival(read_entries(zoo.CONFIGS / "demo/dino-tiny_shapes.py", {}, False)[0], CPU)
+    subject = Subject(read_entries(zoo.CONFIGS / "demo/dino-tiny_shapes.py", {}, False)[0], CPU)
     for step in range(1, 2001):
-        rival.train(step, images=2, short=160)
+        subject.train(step, images=2, short=160)
         if step % 250 == 0:
-            print(f"Step {step}: {rival.peak_memory() / 1e9:.3f} GB", flush=True)
+            print(f"Step {step}: {subject.peak_memory() / 1e9:.3f} GB", flush=True)
 
 
 def main() -> None:

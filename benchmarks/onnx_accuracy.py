@@ -12,9 +12,9 @@ import torch
 from mmengine.logging import MMLogger
 
 from mmdino import Detector
-from mmdino.benchmark.timing import describe_hardware, interleave, timed
+from mmdino.apis.benchmark.timing import describe_hardware, interleave, timed
+from mmdino.data.metric import CocoMetric
 from mmdino.data.reader import read_annotations
-from mmdino.evaluation import CocoMetric
 
 CPU = torch.device("cpu")
 
@@ -44,12 +44,12 @@ def main() -> None:
     # Its idle threads would otherwise spin through PyTorch's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(args.onnx, options)
-    rivals = {
+    subjects = {
         "PyTorch": partial(from_pytorch, detector),
         "ONNX Runtime": partial(from_onnx, session, tuple(detector.prepare.resize["scale"])),
     }
-    metrics = {name: CocoMetric(args.annotations) for name in rivals}
-    pictures = read_annotations(args.annotations).pictures
+    metrics = {name: CocoMetric(args.annotations) for name in subjects}
+    pictures = read_annotations(args.annotations).images
 
     def seconds(name: str, detect: Callable[[Any], list[Any]], step: int) -> float:
         pixels, outputs = (
@@ -62,7 +62,7 @@ def main() -> None:
         metrics[name].process({}, [sample])
         return spent
 
-    turns = {name: partial(seconds, name, detect) for name, detect in rivals.items()}
+    turns = {name: partial(seconds, name, detect) for name, detect in subjects.items()}
     timings = interleave(turns, steps=len(pictures) - 1, warmup=1)
     print(f"{describe_hardware(CPU)}, onnxruntime {onnxruntime.__version__}")
     for name, metric in metrics.items():

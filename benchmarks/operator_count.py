@@ -11,9 +11,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmdino import zoo
-from mmdino.benchmark.rival import Rival, read_entries
-from mmdino.benchmark.workload import make_batch
-from mmdino.runtime import default_device
+from mmdino.apis.benchmark.subject import Subject, read_entries
+from mmdino.apis.benchmark.workload import make_batch
+from mmdino.utils.runtime import default_device
 
 READS = ("_local_scalar_dense", "nonzero", "_unique2", "unique_dim", "masked_select", "equal")
 DEVICE = default_device()
@@ -41,12 +41,12 @@ class Transfers(TorchFunctionMode):
 
 
 def main() -> None:
-    for entry in read_entries(zoo.CONFIGS / zoo.DINO, {}, against_stock=True):
-        rival = Rival(entry, DEVICE)
+    for entry in read_entries(zoo.CONFIGS / zoo.DINO.config, {}, against_stock=True):
+        subject = Subject(entry, DEVICE)
         first, second = (make_batch(n, [(608, 810), (544, 725)], 80, boxes=7) for n in (0, 1))
-        rival.train_on(first)
+        subject.train_on(first)
         with Transfers() as transfers, Tally() as tally:
-            rival.train_on(second)
+            subject.train_on(second)
         reads = sum(tally.counts[name] for name in READS) + transfers.count
         name = "stock" if entry.stock else "mmdino"
         print(f"{name} on {DEVICE}: {tally.counts.total()} operators, {reads} read a value back")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mmdino.benchmark.timing import describe_hardware, timed
+from mmdino.apis.benchmark.timing import describe_hardware, timed
 from mmdino.data import CocoDataset
 from mmdino.engine.dataset_checks import check_files, inspect_files, records_of
 

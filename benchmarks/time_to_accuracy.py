@@ -15,7 +15,7 @@ from bccd_epoch import CONFIG, CPU, call, write_stock_twin
 from matplotlib.figure import Figure
 from mmengine.config import Config
 
-from mmdino.benchmark.timing import describe_hardware
+from mmdino.apis.benchmark.timing import describe_hardware
 
 SEEDS = {"mmdino, seed 0": 0, "stock": None, "mmdino, seed 1": 1}  # stock has its config's
 

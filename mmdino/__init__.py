@@ -15,8 +15,8 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+from mmdino.apis.doctor.health import explain_failed_import
 from mmdino.compat import find_loader, mmcv_ext
-from mmdino.health import explain_failed_import
 
 find_loader.install()
 mmcv_ext.install()
@@ -52,6 +52,6 @@ def __getattr__(name: str) -> Any:
     """Import `Detector`, and with it all of mmdet's models, only for those who ask for it."""
     if name != "Detector":
         raise AttributeError(f"module 'mmdino' has no attribute {name!r}")
-    from mmdino.inference import Detector
+    from mmdino.apis.detect import Detector
 
     return Detector

@@ -1,8 +1,9 @@
 """What the parts of a detector hand each other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mmdino.boxes import from_corners
-from mmdino.runtime import upload, widen
+from mmdino.utils.boxes import from_corners, move
+from mmdino.utils.runtime import upload, widen
 
 Size = tuple[int, int]  # (height, width)
 
@@ -88,11 +89,22 @@ class DenoisingPlan(NamedTuple):
     divisor: Divisor
 
 
-class Queries(NamedTuple):
+Extras = Mapping[str, Tensor]  # tensors that only some models have, by name
+
+
+@dataclass(frozen=True)
+class Queries:
+    """What a decoder starts from. It unpacks into its first four fields."""
+
     content: Tensor  # (B, Q, E)
-    anchors: Tensor  # (B, Q, 4) boxes
+    anchors: Tensor | None  # (B, Q, 4) boxes or (B, Q, 2) points; DETR has none
     blocked: Tensor | None = None  # (Q, Q): True where a row may not see a column
     denoising: DenoisingPlan | None = None
+    positions: Tensor | None = None  # (B, Q, E) encodings, unless the decoder makes them
+    extras: Extras = field(default_factory=dict)  # each (B, Q, ...)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.content, self.anchors, self.blocked, self.denoising))
 
 
 class Decoded(NamedTuple):
@@ -100,11 +112,50 @@ class Decoded(NamedTuple):
 
     hidden: Tensor  # (K, B, Q, E)
     anchors: Tensor | None  # (K, B, Q, 4): the boxes that the predictions are offsets from
+    move: Callable[[Tensor, Tensor, float], Tensor] = move  # how the decoder moved them
+    extras: Extras = MappingProxyType({})  # each (K, B, Q, ...)
+
+    def moved(self, deltas: Tensor, logit_eps: float) -> Tensor:
+        """The boxes that a head predicts with these (K, B, Q, 4) deltas."""
+        assert self.anchors is not None
+        return self.move(self.anchors, deltas, logit_eps)
 
 
-class Predictions(NamedTuple):
+@dataclass(frozen=True)
+class Predictions:
+    """It unpacks into its logits and its boxes."""
+
     logits: Tensor  # (K, B, Q, C)
     boxes: Tensor  # (K, B, Q, 4)
+    extras: Extras = field(default_factory=dict)  # each (K, B, Q, ...)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.logits, self.boxes))
+
+    def tensors(self) -> list[Tensor]:
+        return [self.logits, self.boxes, *(self.extras[name] for name in sorted(self.extras))]
+
+    def _like(self, tensors: Sequence[Tensor]) -> "Predictions":
+        logits, boxes, *extras = tensors
+        return Predictions(logits, boxes, dict(zip(sorted(self.extras), extras, strict=True)))
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Predictions":
+        return self._like([function(tensor) for tensor in self.tensors()])
+
+    def split_queries(self, count: int) -> tuple["Predictions", "Predictions"]:
+        """Those of the first `count` queries, and those of the rest."""
+        sizes = [count, self.boxes.shape[2] - count]
+        first, rest = zip(*(tensor.split(sizes, 2) for tensor in self.tensors()), strict=True)
+        return self._like(first), self._like(rest)
+
+    def can_join(self, other: "Predictions") -> bool:
+        shapes = ([tensor.shape[1:] for tensor in each.tensors()] for each in (self, other))
+        return self.extras.keys() == other.extras.keys() and next(shapes) == next(shapes)
+
+    def join(self, other: "Predictions") -> "Predictions":
+        """These layers, and then the other's."""
+        pairs = zip(self.tensors(), other.tensors(), strict=True)
+        return self._like([torch.cat(pair) for pair in pairs])
 
 
 class Outputs(NamedTuple):

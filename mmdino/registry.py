@@ -10,10 +10,11 @@ def _child(parent: Registry, *locations: str) -> Registry:
     return StrictRegistry(parent, "mmdino", list(locations))
 
 
-MODELS = _child(stock.MODELS, "mmdino.detectors", "mmdino.backbones")
-TASK_UTILS = _child(stock.TASK_UTILS, "mmdino.matching")
+# Importing the data package lets DetInferencer, which builds its model first, use our loader.
+MODELS = _child(stock.MODELS, "mmdino.models", "mmdino.data")
+TASK_UTILS = _child(stock.TASK_UTILS, "mmdino.models.matching")
 HOOKS = _child(stock.HOOKS, "mmdino.engine")
 OPTIMIZERS = _child(stock.OPTIMIZERS, "mmdino.engine")
 DATASETS = _child(stock.DATASETS, "mmdino.data")
 TRANSFORMS = _child(stock.TRANSFORMS, "mmdino.data")
-METRICS = _child(stock.METRICS, "mmdino.evaluation")
+METRICS = _child(stock.METRICS, "mmdino.data")

@@ -15,7 +15,7 @@ from mmengine.registry import init_default_scope
 from mmengine.visualization import Visualizer
 
 import mmdino  # noqa: F401  (makes mmdet importable on mmcv-lite)
-from mmdino.demo.shapes import write_split
+from mmdino.apis.demo.shapes import write_split
 from tests.exports import Export
 from tests.fork import FORKED_DINO, restore_stock_dino
 from tests.runs import Run

@@ -1,10 +1,10 @@
-"""The OneDL fork's DINO has an anchor code twice as wide. As an oracle it must have mmdet's."""
+"""The OneDL fork's DINO has an anchor encoding twice as wide. As an oracle it must have mmdet's."""
 
 from unittest import mock
 
 from mmdet.models.layers.transformer import MLP, dino_layers
 
-from mmdino.health import installed
+from mmdino.apis.doctor.health import installed
 
 FORKED_DINO = "onedl-mmdetection" in installed()
 

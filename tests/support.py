@@ -65,8 +65,12 @@ def narrow_dino(**edits):
 
 
 def small_dense(kind, dropout=0.0, **edits):
-    """The same of mmdet's DETR or DAB-DETR."""
-    name = {"detr": "detr/detr_r50_8xb2-150e", "dab": "dab_detr/dab-detr_r50_8xb2-50e"}[kind]
+    """The same of mmdet's DETR, DAB-DETR or Conditional DETR."""
+    name = {
+        "detr": "detr/detr_r50_8xb2-150e",
+        "dab": "dab_detr/dab-detr_r50_8xb2-50e",
+        "conditional": "conditional_detr/conditional-detr_r50_8xb2-50e",
+    }[kind]
     model = Config.fromfile(STOCK_CONFIGS / f"{name}_coco.py").model
     small = {
         "num_queries": 30,
@@ -204,3 +208,21 @@ def assert_same_detections(stock, ours, device="cpu", **batch):
         # Near ties may swap places, so look for each detection among all of ours.
         rows = [torch.cat([x.bboxes, x.labels[:, None]], 1) for x in (theirs[:-1], mine)]
         assert torch.cdist(*rows, p=torch.inf).amin(1).max() < 0.01
+
+
+def small_deformable(**edits):
+    """mmdet's Deformable DETR config, cut down and with no dropout."""
+    name = "deformable_detr/deformable-detr_r50_16xb2-50e_coco.py"
+    model, dino = Config.fromfile(STOCK_CONFIGS / name).model, small_dino()
+    same = {key: dino[key] for key in ("num_queries", "backbone", "neck", "test_cfg")}
+    for stack in ("encoder", "decoder"):
+        same[stack] = {"num_layers": dino[stack].num_layers, "layer_cfg": dino[stack].layer_cfg}
+    model = edited(model, same | {"bbox_head.num_classes": CLASSES})
+    return edited(model, {key.replace("__", "."): value for key, value in edits.items()})
+
+
+def small_conditional(**edits):
+    no_dropout = {
+        f"decoder__layer_cfg__{kind}_attn_cfg__attn_drop": 0 for kind in ("self", "cross")
+    }
+    return small_dense("conditional", **no_dropout | edits)

@@ -80,7 +80,7 @@ def test_the_fast_recipe_changes_nothing_that_inference_reads():
 def test_the_networks_that_stored_configs_inherit_never_change(name, network):
     """`mmdino init` has written each as a `_base_`, so a new network needs a new file."""
     model = Config.fromfile(CONFIGS / f"finetune/{name}.py").model
-    built, code = build_empty(model), model.positional_encoding
-    heads = built.encoder.layers[0].self_attn.options.heads
+    built, encoding = build_empty(model), model.positional_encoding
+    heads = built.encoder.layers[0].self_attn.num_heads
     size = sum(parameter.numel() for parameter in built.parameters())
-    assert (size, heads, code.temperature, code.offset) == network
+    assert (size, heads, encoding.temperature, encoding.offset) == network

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 from mmdino import Detector, zoo
+from mmdino.apis.demo.shapes import CLASSES, write_split
 from mmdino.checkpoints import downloads, hub
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
-from mmdino.demo.shapes import CLASSES, write_split
 from tests.fork import FORKED_DINO
 from tests.serving import serving
 from tests.stand_in_zoo import SIDE, publish

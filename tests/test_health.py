@@ -8,7 +8,7 @@ import sysconfig
 import pytest
 import torch
 
-from mmdino import health
+from mmdino.apis.doctor import health
 from mmdino.cli.main import main
 from mmdino.ops import numba_kernel, selection
 

@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn.modules import module as modules
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmdino.plain import Plain
-from mmdino.runtime import torch_is_at_least
+from mmdino.utils.plain import Plain
+from mmdino.utils.runtime import torch_is_at_least
 
 HOOKS = ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
 is_plain = Plain(nn.Sequential, nn.Linear)

@@ -4,8 +4,8 @@ from mmdet import registry as stock
 from mmengine.registry import DefaultScope, Registry
 
 from mmdino import registry
-from mmdino.detectors import DINO
 from mmdino.errors import InputError
+from mmdino.models.detectors import DINO
 from tests.support import small_dino
 
 OURS = [name for name, x in vars(registry).items() if name.isupper() and isinstance(x, Registry)]
@@ -44,4 +44,4 @@ def test_bare_nested_names_resolve_in_every_scope(scope):
 def test_users_names_and_import_paths_resolve(monkeypatch):
     monkeypatch.setitem(registry.MODELS.module_dict, "Mine", dict)
     assert stock.MODELS.build({"type": "mmdino.Mine", "a": 1}) == {"a": 1}
-    assert stock.MODELS.get("mmdino.detectors.dino.DINO") is DINO
+    assert stock.MODELS.get("mmdino.models.detectors.dino.DINO") is DINO

@@ -25,7 +25,7 @@ step loss benchmarks/matching_and_loss.py
 step operators benchmarks/operator_count.py
 dino=(-m mmdino benchmark dino-4scale_r50_8xb2-12e_coco --against-stock)
 step models "${dino[@]}" "${sizes[@]}" --json "$results/models.json"
-# At 8 images a step, one pair of rivals fills a card.
+# At 8 images a step, one pair of subjects fills a card.
 for precision in "${large[@]}"; do
     PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True step "large-$precision" "${dino[@]}" \
         --precision "$precision" --test-batch 8 --train-batch 8 --steps 10 --warmup 4

@@ -3,3 +3,4 @@ Import:
   - configs/dab_detr/metafile.yml
   - configs/dn_detr/metafile.yml
   - configs/dino/metafile.yml
+  - configs/deformable_detr/metafile.yml

@@ -6,8 +6,34 @@ from typing import Any
 import torch
 from torch import nn
 
-from mmdino.checkpoints.fitting import BY_CLASS, likely_class_axes
 from mmdino.registry import MODELS
+
+
+def declared(model: nn.Module, attribute: str) -> list[str]:
+    """The tensors of the parts that any module lists under this attribute, as in `class_parts`."""
+    prefixes = tuple(
+        f"{path}.{part}.".lstrip(".")
+        for path, module in model.named_modules()
+        for part in getattr(module, attribute, ())
+    )
+    return [name for name in model.state_dict() if f"{name}.".startswith(prefixes)]
+
+
+def _likely_class_axes(model: nn.Module, classes: int) -> dict[str, int | None]:
+    """The declared ones, and any undeclared tensor of the head that has a row for each class."""
+    axes: dict[str, int | None] = dict.fromkeys(declared(model, "class_parts"), 0)
+    known = {*axes, *declared(model, "other_parts")}
+    others = {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name.startswith("bbox_head.") and name not in known and tensor.dim()
+    }
+    # So many rows may as well be the numbers of a box, or the width of a hidden layer.
+    doubtful = {4, *(x.shape[1] for n, x in others.items() if x.dim() > 1 and n.endswith("weight"))}
+    for name, tensor in others.items():
+        if len(tensor) in (classes, classes + 1):
+            axes[name] = None if len(tensor) in doubtful else 0
+    return axes
 
 
 def class_axes(model: nn.Module, config: Any, classes: int) -> dict[str, int | None]:
@@ -16,8 +42,8 @@ def class_axes(model: nn.Module, config: Any, classes: int) -> dict[str, int | N
     Shapes alone cannot tell four classes from the four numbers of a box, so they decide only where
     there is no config to build.
     """
-    own = model.state_dict()
-    axes = likely_class_axes(own, classes)
+    own, by_class = model.state_dict(), set(declared(model, "class_parts"))
+    axes = _likely_class_axes(model, classes)
     if not isinstance(config, Mapping) or not _has_foreign_state(model):
         return axes
     with torch.random.fork_rng(devices=[]):
@@ -29,7 +55,7 @@ def class_axes(model: nn.Module, config: Any, classes: int) -> dict[str, int | N
         if name in grown and own[name].shape != grown[name].shape:
             growth = [b - a for a, b in zip(own[name].shape, grown[name].shape, strict=False)]
             axes[name] = growth.index(1) if sum(map(abs, growth)) == max(growth) == 1 else None
-        elif name in grown and not BY_CLASS.match(name):
+        elif name in grown and name not in by_class:
             axes.pop(name, None)
     return axes
 

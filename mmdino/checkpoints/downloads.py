@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.errors import InputError
-from mmdino.files import replacing
+from mmdino.utils.files import replacing
 
 # Publishers end a name with the start of the file's SHA-256. A date can look like one.
 HASH_IN_NAME = re.compile(r"-(?!20\d\d[01]\d[0-3]\d\d*\.)([0-9a-f]{8,64})\.[a-z.]+$")

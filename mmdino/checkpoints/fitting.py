@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mmdet.datasets import CocoDataset
@@ -10,9 +10,6 @@ from torch import Tensor
 
 from mmdino.checkpoints.contents import State
 
-BY_CLASS = re.compile(r"bbox_head\.(fc_cls|cls_branches)\.|dn_query_generator\.label_embedding\.")
-UNKNOWN_OF_HEAD = re.compile(r"bbox_head\.(?!(fc_cls|cls_branches|fc_reg|reg_branches|reg_ffn)\.)")
-BY_QUERY = ("query_embedding.weight", "anchor_embedding.weight")
 # Buffers that a model makes for itself, and that other code bases may not store.
 DERIVED = ("num_batches_tracked", "relative_position_index")
 SAME_BACKBONE = 0.9  # the least share of tensors that fit
@@ -46,23 +43,9 @@ def without_prefix(stored: State, own: State) -> State:
     return {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
 
 
-def likely_class_axes(own: State, classes: int) -> dict[str, int | None]:
-    """Those of our own models, and any other tensor of the head that has a row for each class."""
-    axes: dict[str, int | None] = {name: 0 for name in own if BY_CLASS.match(name)}
-    others = {name: x for name, x in own.items() if UNKNOWN_OF_HEAD.match(name) and x.dim()}
-    # So many rows may as well be the numbers of a box, or the width of a hidden layer.
-    doubtful = {4, *(x.shape[1] for n, x in others.items() if x.dim() > 1 and n.endswith("weight"))}
-    for name, tensor in others.items():
-        if len(tensor) in (classes, classes + 1):
-            axes[name] = None if len(tensor) in doubtful else 0
-    return axes
-
-
-def stored_class_count(
-    stored: State, own: State, count: int, axes: ClassAxes | None = None
-) -> int | None:
+def stored_class_count(stored: State, own: State, count: int, axes: ClassAxes) -> int | None:
     """Rows past a model's `count` classes, "no object" or "unknown", are in both or in neither."""
-    for name, axis in (likely_class_axes(own, count) if axes is None else axes).items():
+    for name, axis in axes.items():
         if axis is not None and name in stored and stored[name].dim() == own[name].dim():
             return stored[name].shape[axis] - (own[name].shape[axis] - count)
     return None
@@ -80,12 +63,10 @@ def _pair_rows(names: Names | None, rows: int, wanted: Names) -> dict[int, int]:
     """The stored row of each wanted class that has one."""
     if names is None:
         return {row: row for row in range(rows)} if rows == len(wanted) else {}
-    places = {name.casefold(): row for row, name in enumerate(names)}
-    places |= {name: row for row, name in enumerate(names)}
-    found = (
-        (row, places.get(name, places.get(name.casefold()))) for row, name in enumerate(wanted)
-    )
-    return {row: place for row, place in found if place is not None}
+    stored = {name.casefold(): row for row, name in enumerate(names)}
+    stored |= {name: row for row, name in enumerate(names)}
+    sources = (stored.get(name, stored.get(name.casefold())) for name in wanted)
+    return {row: source for row, source in enumerate(sources) if source is not None}
 
 
 def _copy_rows(stored: Tensor, own: Tensor, rows: dict[int, int], axis: int) -> Tensor:
@@ -100,10 +81,17 @@ def _agree_but_for(axis: int, first: Tensor, second: Tensor) -> bool:
 
 
 def fit(
-    stored: State, own: State, names: Names | None, wanted: Names, axes: ClassAxes | None = None
+    stored: State,
+    own: State,
+    names: Names | None,
+    wanted: Names,
+    axes: ClassAxes,
+    by_query: Collection[str] = (),
 ) -> Fit:
-    """`names` are those of the stored class rows. With none, equal counts of rows pair in order."""
-    axes = likely_class_axes(own, len(wanted)) if axes is None else axes
+    """`names` are those of the stored class rows. With none, equal counts of rows pair in order.
+
+    `by_query` names the tensors that have a row for each query.
+    """
     result = Fit(dict(own), spare={n: t for n, t in stored.items() if n not in own})
     count = result.stored_classes = stored_class_count(stored, own, len(wanted), axes)
     classes = {} if count is None else _pair_rows(names, count, wanted)
@@ -123,7 +111,7 @@ def fit(
             result.state[name] = source
             result.loaded += source.numel()
             continue
-        elif name in BY_QUERY:
+        elif name in by_query:
             result.queries = len(source), len(tensor)
             rows = {row: row for row in range(min(result.queries))}
         if source is not None and rows is not None:

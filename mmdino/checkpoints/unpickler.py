@@ -13,7 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from mmdino.compat.torch_load import REBUILDERS, WITH_ATTRIBUTES, UnsafeContentError
+from mmdino.compat.torch_load import (
+    REBUILDERS,
+    WITH_ATTRIBUTES,
+    PythonUnpickler,
+    UnsafeContentError,
+)
 
 
 class StoredHistory:
@@ -92,7 +97,7 @@ ALLOWED: dict[str, Any] = {
         }.items()
     },
 }
-_INSTRUCTIONS: dict[int, Any] = pickle._Unpickler.dispatch
+_INSTRUCTIONS: dict[int, Any] = PythonUnpickler.dispatch
 WITH_STATE = OrderedDict, Namespace, StoredHistory, torch.Tensor, torch.nn.Parameter
 
 
@@ -113,7 +118,7 @@ def _takes_state(target: Any) -> bool:
     return type(target) in WITH_STATE or type(target) in _allowed_by_user().values()
 
 
-class SafeUnpickler(pickle._Unpickler):
+class SafeUnpickler(PythonUnpickler):
     """Built on the unpickler in Python, since the one in C cannot limit the setting of state."""
 
     stack: list[Any]

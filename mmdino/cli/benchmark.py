@@ -34,13 +34,13 @@ def run(args: Namespace) -> None:
     import torch
 
     from mmdino import zoo
-    from mmdino.benchmark import report
-    from mmdino.benchmark.comparison import Task, compare
-    from mmdino.benchmark.rival import read_entries
-    from mmdino.benchmark.timing import describe_hardware
+    from mmdino.apis.benchmark import report
+    from mmdino.apis.benchmark.comparison import Task, compare
+    from mmdino.apis.benchmark.subject import read_entries
+    from mmdino.apis.benchmark.timing import describe_hardware
     from mmdino.errors import InputError
-    from mmdino.files import write_atomically
-    from mmdino.runtime import default_device
+    from mmdino.utils.files import write_atomically
+    from mmdino.utils.runtime import default_device
 
     device = torch.device(args.device or default_device())
     steps, warmup = (7, 1) if device.type == "cpu" else (50, 20)

@@ -27,8 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from mmdino.conversion import convert
-    from mmdino.conversion.model_folder import CONFIG, WEIGHTS, write_model_folder
+    from mmdino.apis.convert import convert
+    from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS, write_model_folder
 
     config, weights = args.out_dir / CONFIG, args.out_dir / WEIGHTS
     if not args.force and (config.exists() or weights.exists()):

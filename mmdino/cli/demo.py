@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from mmdino.demo.training import run_demo
+    from mmdino.apis.demo.training import run_demo
 
     result = run_demo(args.out)
     print(f"COCO AP on {result.images} unseen images: {result.ap:.3f} (AP50 {result.ap50:.3f})")

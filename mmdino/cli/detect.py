@@ -61,10 +61,10 @@ def _new_folder(runs: Path) -> Path:
 
 
 def run(args: Namespace) -> None:
-    from mmdino.inference import Detector
-    from mmdino.inference.batch import Batch
-    from mmdino.inference.listing import list_images
-    from mmdino.inference.report import RESULTS
+    from mmdino.apis.detect import Detector
+    from mmdino.apis.detect.batch import Batch
+    from mmdino.apis.detect.listing import list_images
+    from mmdino.apis.detect.report import RESULTS
 
     runs = Path("work_dirs", "detect")
     if args.out and args.out.exists() and any(args.out.iterdir()):

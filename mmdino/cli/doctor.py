@@ -8,7 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from mmdino import health
+    from mmdino.apis.doctor import health
     from mmdino.errors import InputError
 
     faults = 0

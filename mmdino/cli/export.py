@@ -22,8 +22,8 @@ def run(args: Namespace) -> None:
     if args.out.is_dir() or not args.out.parent.is_dir():
         raise FileNotFoundError(f"{args.out} must be a file's name, in a folder that exists.")
 
-    from mmdino.export.writing import export
-    from mmdino.inference import Detector
+    from mmdino.apis.detect import Detector
+    from mmdino.apis.export.writing import export
 
     detector = Detector(args.model, one_label_per_box=args.one_label, device="cpu")
     print(f"Tracing {detector.weights}. This takes a minute or more.", flush=True)

@@ -47,15 +47,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from mmdino.apis.init.layouts import find_splits
+    from mmdino.apis.init.machine import describe_machine
+    from mmdino.apis.init.plan import make_plan
+    from mmdino.apis.init.start import find_start
+    from mmdino.apis.init.survey import survey
+    from mmdino.apis.init.templates import stored_hold_out
+    from mmdino.apis.init.writing import check_out, own_folder, write_config
     from mmdino.data.splitting import HoldOut
     from mmdino.errors import InputError
-    from mmdino.finetuning.layouts import find_splits
-    from mmdino.finetuning.machine import describe_machine
-    from mmdino.finetuning.plan import make_plan
-    from mmdino.finetuning.start import find_start
-    from mmdino.finetuning.survey import survey
-    from mmdino.finetuning.templates import stored_hold_out
-    from mmdino.finetuning.writing import check_out, own_folder, write_config
 
     def located(path: Path) -> Path:
         """In the data's folder, or else from the current one."""

@@ -16,14 +16,14 @@ from mmengine.runner import Runner
 from torch import distributed
 
 from mmdino import zoo
-from mmdino.cli.overrides import apply_overrides
 from mmdino.cli.safeguards import add_safeguards
 from mmdino.compat.runner import recast, set_device
-from mmdino.config_text import RunConfig, read_config
+from mmdino.config.overrides import apply_overrides
+from mmdino.config.text import RunConfig, read_config
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import BriefStream
+from mmdino.engine.runs.folder import is_runs_own
 from mmdino.errors import InputError
-from mmdino.runs.folder import is_runs_own
 
 
 def config_of(args: Namespace, stage: str) -> Config:

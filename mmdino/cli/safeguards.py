@@ -7,7 +7,7 @@ from mmengine.config import Config
 from mmengine.hooks import CheckpointHook
 
 from mmdino import zoo
-from mmdino.detectors.base import SetDetector
+from mmdino.models.detectors.base import SetDetector
 from mmdino.registry import MODELS
 
 # These protect the work folder, and know nothing of the model.

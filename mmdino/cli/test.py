@@ -27,9 +27,9 @@ def run(args: Namespace) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
     from mmdet.evaluation import DumpDetResults
 
+    from mmdino.apis.detect.models import weights_in
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
     from mmdino.engine.pairing import PairingHook
-    from mmdino.inference.models import weights_in
 
     if args.out and not args.out.endswith((".pkl", ".pickle")):
         raise InputError(f"--out must end in .pkl or .pickle, and {args.out} does not.")

@@ -75,7 +75,7 @@ def _apply_flags(args: Namespace, config: Config) -> bool:
 
 def _resume(runner: Runner, source: str) -> None:
     from mmdino.engine.ranks import on_first_rank
-    from mmdino.runs.folder import WorkFolder
+    from mmdino.engine.runs.folder import WorkFolder
 
     if source != LATEST and not Path(source).is_dir():
         set_start(runner, source, resume=True)

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.device import utils as device_utils
 from mmengine.registry import DATA_SAMPLERS
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 from torch.utils.data import DataLoader
 
 
@@ -74,3 +74,9 @@ def visualizer_folders(runner: Runner) -> list[str]:
     """A process has one visualizer of a name, which keeps the folder of the first run to use it."""
     backends = getattr(runner.visualizer, "_vis_backends", {}).values()
     return [folder for backend in backends if (folder := getattr(backend, "_save_dir", None))]
+
+
+def built_loops(runner: Runner) -> dict[str, Any]:
+    """The loops of this run. The runner's public properties would build the others too."""
+    loops = {stage: getattr(runner, f"_{stage}_loop") for stage in ("train", "val", "test")}
+    return {stage: loop for stage, loop in loops.items() if isinstance(loop, BaseLoop)}

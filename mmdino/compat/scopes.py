@@ -23,6 +23,9 @@ class StrictRegistry(Registry):
         scope, name = self.split_scope_key(key)
         if found is not None or scope != self.scope:
             return found
+        # The dump of a lazy-import config has the module that a class was in when it was written.
+        if "." in name and (moved := self.module_dict.get(name.rpartition(".")[2])):
+            return moved
         if "." not in name and super().get(name) is not None:
             hint = f"For the one that is not {scope}'s, write '{name}'."
         elif meant := closest(name, self.module_dict):

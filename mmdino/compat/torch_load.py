@@ -63,3 +63,6 @@ def load_with(unpickler: type, file: BinaryIO, map_location: Any) -> Any:
         raise UnsafeContentError("a tar archive, as the earliest versions of torch wrote")
     file.seek(0)
     return torch.serialization._legacy_load(file, map_location, module, encoding="utf-8")
+
+
+PythonUnpickler = pickle._Unpickler  # unlike the one in C, its instructions can be replaced

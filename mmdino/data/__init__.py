@@ -2,5 +2,6 @@
 
 from mmdino.data.dataset import CocoDataset
 from mmdino.data.loading import LoadImage
+from mmdino.data.metric import CocoMetric
 
-__all__ = ["CocoDataset", "LoadImage"]
+__all__ = ["CocoDataset", "CocoMetric", "LoadImage"]

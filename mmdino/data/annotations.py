@@ -32,7 +32,7 @@ class Box(NamedTuple):
         return entry | {"segmentation": self.segmentation} if with_mask else entry
 
 
-class Picture(NamedTuple):
+class ImageInfo(NamedTuple):
     id: Id
     file: str
     size: tuple[int, int] | None  # (width, height)
@@ -64,17 +64,17 @@ def as_name(value: Any) -> str:
 @dataclass
 class Annotations:
     path: str
-    pictures: list[Picture]
+    images: list[ImageInfo]
     categories: dict[str, Id]  # in the order of their ids
     dummies: list[str] = field(default_factory=list)  # empty parents of the real categories
     notes: list[str] = field(default_factory=list)  # what was left out or assumed, and why
     dropped: int = 0  # boxes
 
     def counts(self) -> Counter[str]:
-        return Counter(b.name for picture in self.pictures for b in picture.boxes if not b.crowd)
+        return Counter(b.name for image in self.images for b in image.boxes if not b.crowd)
 
     def crowds(self) -> int:
-        return sum(box.crowd for picture in self.pictures for box in picture.boxes)
+        return sum(box.crowd for image in self.images for box in image.boxes)
 
     def remarks(self) -> list[str]:
         """The notes, and the count of crowds."""

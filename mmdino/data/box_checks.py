@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdino.data.annotations import Annotations, Box, Picture
+from mmdino.data.annotations import Annotations, Box, ImageInfo
 from mmdino.errors import counted, some
 
 Array = NDArray[np.float64]
@@ -19,12 +19,12 @@ def _misfits(low: Array, high: Array, size: Array, slack: Array | int) -> int:
     return int(((high < low) | (low < -slack) | (high > size + slack)).any(1).sum())
 
 
-def wrong_box_format(pictures: Sequence[Picture]) -> list[str]:
+def wrong_box_format(images: Sequence[ImageInfo]) -> list[str]:
     """Signs that the numbers are not [x, y, width, height] in pixels.
 
     Another reading must explain nearly all that this one cannot, and may itself have a few slips.
     """
-    rows = [(*b.xywh, *(p.size or (np.inf, np.inf)), b.area) for p in pictures for b in p.boxes]
+    rows = [(*b.xywh, *(p.size or (np.inf, np.inf)), b.area) for p in images for b in p.boxes]
     if not rows:
         return []
     low, extent, size, area = np.hsplit(np.array(rows), [2, 4, 6])
@@ -67,17 +67,17 @@ def _fault(box: Box, size: tuple[float, float]) -> str | None:
 def drop_impossible_boxes(annotations: Annotations) -> None:
     """No detection can match these, so they leave both training and scoring."""
     dropped, overhanging = defaultdict(list), []
-    for picture in annotations.pictures:
-        size, kept = picture.size or (np.inf, np.inf), []
-        for box in picture.boxes:
+    for image in annotations.images:
+        size, kept = image.size or (np.inf, np.inf), []
+        for box in image.boxes:
             if fault := _fault(box, size):
-                dropped[fault].append(picture.file)
+                dropped[fault].append(image.file)
                 continue
             kept.append(box)
             x, y, width, height = box.xywh
             if max(-x, -y, x + width - size[0], y + height - size[1]) > SLACK:
-                overhanging.append(picture.file)
-        picture.boxes[:] = kept
+                overhanging.append(image.file)
+        image.boxes[:] = kept
     for fault, files in dropped.items():
         annotations.dropped += len(files)
         annotations.notes.append(

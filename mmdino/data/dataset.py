@@ -8,7 +8,7 @@ from typing import Any
 from mmdet.datasets import CocoDataset as StockCocoDataset
 from mmengine.logging import print_log
 
-from mmdino.data.annotations import Annotations, Id, Picture, as_name
+from mmdino.data.annotations import Annotations, Id, ImageInfo, as_name
 from mmdino.data.image_files import check_files, drop_folders, fill_in_sizes, path_of
 from mmdino.data.reader import collector_paused, read_annotations
 from mmdino.data.splitting import take_part
@@ -85,7 +85,7 @@ class CocoDataset(StockCocoDataset):
         self.dummies = annotations.dummies
         self.cat_ids = [annotations.categories.get(name) for name in classes]
         labels = {name: label for label, name in enumerate(classes)}
-        records = [self._record(picture, labels) for picture in annotations.pictures]
+        records = [self._record(image, labels) for image in annotations.images]
         self._report(annotations, records)
         return records
 
@@ -97,7 +97,7 @@ class CocoDataset(StockCocoDataset):
             annotations = take_part(annotations, self.split)
         if self.skip_bad_images:
             check_files(annotations, self._folder, skip_bad=True)
-        if not annotations.pictures:
+        if not annotations.images:
             notes = annotations.notes
             raise InputError.of_all(f"No image of {self.ann_file} is left to use.", notes)
         fill_in_sizes(annotations, self._folder)
@@ -118,11 +118,11 @@ class CocoDataset(StockCocoDataset):
                 "them out, set the data set's known_classes=None."
             )
 
-    def _record(self, picture: Picture, labels: dict[str, int]) -> dict[str, Any]:
-        assert picture.size is not None
-        path, (width, height) = path_of(picture, self._folder), picture.size
+    def _record(self, image: ImageInfo, labels: dict[str, int]) -> dict[str, Any]:
+        assert image.size is not None
+        path, (width, height) = path_of(image, self._folder), image.size
         instances = []
-        for box in picture.boxes:
+        for box in image.boxes:
             x, y, w, h = box.xywh
             if box.name in labels and (self.test_mode or min(w, h) >= 1):
                 instances.append(
@@ -133,7 +133,7 @@ class CocoDataset(StockCocoDataset):
                     }
                     | ({"mask": box.segmentation} if box.segmentation else {})
                 )
-        record: dict[str, Any] = {"img_path": path, "img_id": picture.id, "seg_map_path": None}
+        record: dict[str, Any] = {"img_path": path, "img_id": image.id, "seg_map_path": None}
         if self.return_classes:
             record |= {"text": tuple(labels), "custom_entities": True}
             record["caption_prompt"] = self.caption_prompt

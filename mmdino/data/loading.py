@@ -10,6 +10,7 @@ import numpy as np
 from mmcv.transforms import LoadImageFromFile
 from mmengine import fileio
 
+from mmdino.compat.inferencer import accept_loader
 from mmdino.data import decoding, depth
 from mmdino.data.decoding import Pixels, UnreadableImage, channels
 from mmdino.errors import InputError
@@ -190,3 +191,12 @@ class LoadImage(LoadImageFromFile):
             colours = cv2.blendLinear(colours, np.full_like(colours, 255), alpha, 1 - alpha)
         is_grey = self.color_type.startswith("grayscale")
         return cv2.cvtColor(colours, cv2.COLOR_BGR2GRAY) if is_grey else colours
+
+
+def _for_model(options: dict[str, Any], dataset_meta: Any) -> LoadImage:
+    loader = LoadImage(**options)
+    loader.rendering = Rendering.stored_in(dataset_meta) or Rendering()
+    return loader
+
+
+accept_loader(("mmdino.LoadImage", LoadImage), _for_model)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from mmengine import fileio
 
 from mmdino.data import cvat
-from mmdino.data.annotations import Annotations, Box, Id, Picture, as_id, as_name, in_order
+from mmdino.data.annotations import Annotations, Box, Id, ImageInfo, as_id, as_name, in_order
 from mmdino.data.box_checks import drop_impossible_boxes, wrong_box_format
 from mmdino.data.repeats import join_entries
 from mmdino.errors import InputError, counted, some
@@ -114,11 +114,11 @@ def _category(entry: dict[str, Any]) -> tuple[Id, str]:
     return _field(entry, "id", as_id), _field(entry, "name", _name)
 
 
-def _picture(entry: dict[str, Any]) -> Picture:
+def _image(entry: dict[str, Any]) -> ImageInfo:
     _field(entry, "id", as_id)
     width, height = (round(_optional(entry, side, _number)) for side in ("width", "height"))
     size = (width, height) if min(width, height) > 0 else None
-    return Picture(entry["id"], _field(entry, "file_name", _text).replace("\\", "/"), size, [])
+    return ImageInfo(entry["id"], _field(entry, "file_name", _text).replace("\\", "/"), size, [])
 
 
 def _check_lists(path: str, content: Any) -> None:
@@ -172,28 +172,28 @@ class _Reader:
         for key, name in self._entries("categories", _category):
             if self.names.setdefault(key, name) != name:
                 self.problems["Two categories share an id"].append(f"{name} ({key!r})")
-        pictures: dict[Id, Picture] = {}
-        for picture in self._entries("images", _picture):
-            if pictures.setdefault(as_id(picture.id), picture) != picture:
-                self.problems["Two images share an id"].append(f"{picture.file} ({picture.id!r})")
+        images: dict[Id, ImageInfo] = {}
+        for image in self._entries("images", _image):
+            if images.setdefault(as_id(image.id), image) != image:
+                self.problems["Two images share an id"].append(f"{image.file} ({image.id!r})")
         strays, used = [], set()
-        for image, category, box in self._entries("annotations", self._box):
+        for image_id, category, box in self._entries("annotations", self._box):
             used.add(category)
-            if image in pictures:
-                pictures[image].boxes.append(box)
+            if image_id in images:
+                images[image_id].boxes.append(box)
             else:
-                strays.append(image)
+                strays.append(image_id)
 
         problems = [f"{fault}: {some(entries)}." for fault, entries in self.problems.items()]
-        if strays and not any(picture.boxes for picture in pictures.values()):
+        if strays and not any(image.boxes for image in images.values()):
             problems.append(f"No image has the id that a box names: {some(set(strays))}.")
         if not self.content["images"]:
             problems.append("It lists no images.")
-        problems += wrong_box_format(list(pictures.values()))
+        problems += wrong_box_format(list(images.values()))
         if problems:
             raise InputError.of_all(f"{self.path} cannot be used:", problems)
 
-        found = Annotations(self.path, list(pictures.values()), *self._categories(used))
+        found = Annotations(self.path, list(images.values()), *self._categories(used))
         if found.dummies:
             found.notes.append(f"Left out the empty parent category {some(found.dummies)}.")
         if strays:

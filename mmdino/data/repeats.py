@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
-from mmdino.data.annotations import Annotations, Picture
+from mmdino.data.annotations import Annotations, ImageInfo
 from mmdino.errors import InputError, counted, some
 
 BLOCK = 1 << 20
@@ -15,10 +15,10 @@ GLIMPSE = 4096
 
 def join_entries(annotations: Annotations) -> None:
     """Make one image of each file. Apart, each entry would call the others' objects background."""
-    by_file: dict[Hashable, list[Picture]] = defaultdict(list)
-    for picture in annotations.pictures:
+    by_file: dict[Hashable, list[ImageInfo]] = defaultdict(list)
+    for image in annotations.images:
         # A file that is only scored against may leave the names blank.
-        by_file[posixpath.normpath(picture.file) if picture.file else (picture.id,)].append(picture)
+        by_file[posixpath.normpath(image.file) if image.file else (image.id,)].append(image)
     repeated = [entries for entries in by_file.values() if len(entries) > 1]
     if not repeated:
         return
@@ -33,12 +33,12 @@ def join_entries(annotations: Annotations) -> None:
             seen.update((box.name, box.xywh) for box in new)
             first.boxes.extend(new)
     annotations.notes.append(
-        f"Its {len(annotations.pictures):,} image entries name {counted(len(by_file), 'file')}, so "
+        f"Its {len(annotations.images):,} image entries name {counted(len(by_file), 'file')}, so "
         f"joined the boxes of those that repeat: {some([entries[0].file for entries in repeated])}."
         + f" Left out {counted(twins, 'box')} that another entry also has."
         * bool(twins)
     )
-    annotations.pictures = [entries[0] for entries in by_file.values()]
+    annotations.images = [entries[0] for entries in by_file.values()]
 
 
 def _size(path: Path) -> int:

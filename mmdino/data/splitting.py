@@ -45,14 +45,14 @@ class HoldOut:
             raise InputError(f"The part of a split is 'train' or 'val', not {name!r}.")
         fixed = dict.fromkeys(map(_photo, self.always_train), False)
         fixed |= dict.fromkeys(map(_photo, self.always_val), True)
-        photos = (_photo(picture.file) for picture in annotations.pictures)
+        photos = (_photo(image.file) for image in annotations.images)
         held = (fixed.get(photo, _draw(photo) < self.val_share) for photo in photos)
-        pairs = zip(annotations.pictures, held, strict=True)
-        pictures = [picture for picture, is_held in pairs if is_held == (name == "val")]
+        pairs = zip(annotations.images, held, strict=True)
+        images = [image for image, is_held in pairs if is_held == (name == "val")]
         if name == "train":
-            return replace(annotations, pictures=pictures, notes=list(annotations.notes))
-        note = f"Held out by name from the file's {len(annotations.pictures):,} images."
-        return replace(annotations, pictures=pictures, notes=[note], dropped=0)
+            return replace(annotations, images=images, notes=list(annotations.notes))
+        note = f"Held out by name from the file's {len(annotations.images):,} images."
+        return replace(annotations, images=images, notes=[note], dropped=0)
 
     def made_usable(self, annotations: Annotations) -> "HoldOut":
         """With exceptions where chance leaves a class, `train` or `val` with too little."""
@@ -63,7 +63,7 @@ class HoldOut:
             )
         held = _classes_by_photo(self.part(annotations, "val"))
         trained = Counter(name for photo in classes if photo not in held for name in classes[photo])
-        photos = {_photo(picture.file) for picture in annotations.pictures}
+        photos = {_photo(image.file) for image in annotations.images}
         to_train, to_val = (
             [photo for photo in map(_photo, names) if photo in photos]
             for names in (self.always_train, self.always_val)
@@ -89,15 +89,15 @@ def take_part(annotations: Annotations, split: Mapping[str, Any]) -> Annotations
             f"The split of {annotations.path} takes a part, a val_share and, if need be, "
             f"always_train and always_val. It has {some(split)}."
         ) from error
-    if not any(picture.boxes for picture in annotations.pictures):
+    if not any(image.boxes for image in annotations.images):
         return annotations  # test images, given in place of the file that was split
     return hold_out.part(annotations, name)
 
 
 def _classes_by_photo(annotations: Annotations) -> dict[str, set[str]]:
     classes = defaultdict(set)
-    for picture in annotations.pictures:
-        for box in picture.boxes:
+    for image in annotations.images:
+        for box in image.boxes:
             if not box.crowd:
-                classes[_photo(picture.file)].add(box.name)
+                classes[_photo(image.file)].add(box.name)
     return dict(classes)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mmdino.boxes import from_corners
+from mmdino.utils.boxes import from_corners
 
 
 def move_corners(corners: Tensor, amounts: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from mmengine import fileio, hooks
 from mmengine.runner import Runner
 
 from mmdino.errors import InputError
-from mmdino.files import write_atomically
 from mmdino.registry import HOOKS
+from mmdino.utils.files import write_atomically
 
 BACKEND = "mmdino_atomic"
 

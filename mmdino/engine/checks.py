@@ -9,13 +9,13 @@ from mmengine.registry import DATASETS
 from mmengine.runner import Runner
 
 from mmdino.checkpoints.contents import dataset_meta_in
-from mmdino.compat.runner import start_of
+from mmdino.compat.runner import built_loops, start_of
 from mmdino.engine import dataset_checks
 from mmdino.engine.classes import settle_classes
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.evaluator_checks import check_evaluator
 from mmdino.engine.image_scale import ImageScale
-from mmdino.engine.parts import built_loops, detector_of, leaves
+from mmdino.engine.parts import detector_of, leaves
 from mmdino.engine.trial import try_validation
 from mmdino.errors import InputError, counted, some
 from mmdino.registry import HOOKS

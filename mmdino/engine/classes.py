@@ -6,8 +6,9 @@ from typing import Any
 from mmengine.runner import Runner
 
 from mmdino.compat.metainfo import own_metainfo
+from mmdino.compat.runner import built_loops
 from mmdino.data import CocoDataset
-from mmdino.engine.parts import built_loops, detector_of, leaves, scored_parts, wrapped
+from mmdino.engine.parts import detector_of, leaves, scored_parts, wrapped
 from mmdino.errors import InputError, counted, some
 
 

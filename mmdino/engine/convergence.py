@@ -8,10 +8,15 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdino.detectors.base import SetDetector
+from mmdino.engine.convergence_measures import (
+    Observation,
+    count_duplicates,
+    instability,
+    top_distance,
+)
 from mmdino.engine.parts import detector_of, true_boxes
 from mmdino.errors import InputError
-from mmdino.evaluation.convergence import Observation, count_duplicates, instability, top_distance
+from mmdino.models.detectors.base import SetDetector
 from mmdino.records import Predictions, Targets
 from mmdino.registry import HOOKS
 
@@ -40,10 +45,10 @@ class ConvergenceHook(Hook):
         self.watching.enter_context(model.bbox_head.register_forward_hook(self._see_predictions))
 
     def _see_queries(self, decoder: Any, inputs: Any) -> None:
-        self.anchors = getattr(inputs[0], "anchors", None)  # DETR has none
+        self.anchors = inputs[0].anchors  # DETR has none
 
     def _see_predictions(self, head: Any, inputs: Any, predictions: Predictions) -> None:
-        self.last_layer = Predictions(*(part[-1:].cpu() for part in predictions))
+        self.last_layer = predictions.map(lambda part: part[-1:].cpu())
 
     def after_val_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
@@ -59,7 +64,8 @@ class ConvergenceHook(Hook):
             if self.anchors is None:
                 distances, boxes = torch.zeros(0), boxes[:0]
             else:
-                offsets = self.anchors[image].cpu()[queries] - targets.boxes[image, boxes]
+                offsets = self.anchors[image].cpu()[queries]
+                offsets = offsets - targets.boxes[image, boxes, : offsets.shape[1]]
                 distances = offsets.abs().sum(1)
             small = (truth.bboxes[boxes, 2:] - truth.bboxes[boxes, :2]).prod(1) < SMALL_AREA
             found = sample.pred_instances[sample.pred_instances.scores > self.score_thr].cpu()

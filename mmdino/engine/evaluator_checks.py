@@ -8,12 +8,13 @@ from mmdet.evaluation import CocoMetric as StockCocoMetric
 from mmdet.evaluation.evaluator import MultiDatasetsEvaluator
 from mmengine.logging import MMLogger
 
+from mmdino.compat.mmdet_fields import truth_of
 from mmdino.data.annotations import as_id
+from mmdino.data.metric import CocoMetric
 from mmdino.engine.classes import classes_of
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.parts import leaves, scored_parts
 from mmdino.errors import InputError, counted, some
-from mmdino.evaluation import CocoMetric
 
 USE_OURS = "Set its type to mmdino.CocoMetric, which"
 
@@ -31,19 +32,19 @@ def check_evaluator(stage: str, loop: Any, records: Mapping[int, list[Record]]) 
         classes = classes_of(dataset) or ()
         if type(metric) not in (CocoMetric, StockCocoMetric):
             continue
-        if metric._coco_api is None:
+        if truth_of(metric) is None:
             steps = getattr(getattr(dataset, "pipeline", None), "transforms", None) or [None]
             if "instances" not in getattr(steps[-1], "meta_keys", ["instances"]):
                 yield f"{name} has no ann_file, and so nothing to score against."
             continue
         if isinstance(metric, CocoMetric) and metric.truth is not None:
-            files = {as_id(picture.id): picture.file for picture in metric.truth.pictures}
+            files = {as_id(image.id): image.file for image in metric.truth.images}
             try:
                 metric.truth.check_classes(classes, trained_on=False)
             except InputError as error:
                 yield str(error)
         else:
-            content = metric._coco_api.dataset
+            content = truth_of(metric).dataset
             files = {as_id(image["id"]): image["file_name"] for image in content["images"]}
             yield from _stock_limits(name, content, classes)
             if any(getattr(leaf, "split", None) for leaf in leaves(dataset)):

@@ -9,12 +9,12 @@ from mmengine.registry import DATASETS, DefaultScope
 from mmengine.runner import Runner
 
 from mmdino.compat.metainfo import own_metainfo
-from mmdino.compat.runner import restart_loading
+from mmdino.compat.runner import built_loops, restart_loading
 from mmdino.data import depth, sampling
 from mmdino.data.image_checks import USE_OURS, Loaded
 from mmdino.data.loading import LoadImage, Rendering, checked_range, find_loader, gives_bytes
 from mmdino.data.sampling import Measured, spread
-from mmdino.engine.parts import built_loops, leaves, share_out, wrapped
+from mmdino.engine.parts import leaves, share_out, wrapped
 from mmdino.errors import InputError, some
 
 

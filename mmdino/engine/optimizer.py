@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from mmdino.registry import OPTIMIZERS
-from mmdino.runtime import torch_is_at_least
+from mmdino.utils.runtime import torch_is_at_least
 
 FUSED_DEVICES = ("cuda", "cpu") if torch_is_at_least("2.4") else ("cuda",)
 SETTINGS = ("lr", "betas", "eps", "weight_decay", "amsgrad", "maximize")

@@ -7,8 +7,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdino.compat.runner import start_of
+from mmdino.engine.runs import settings
 from mmdino.errors import InputError
-from mmdino.runs import settings
 
 
 class PairingHook(Hook):

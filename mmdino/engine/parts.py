@@ -6,16 +6,8 @@ from typing import Any
 import torch
 from mmdet.evaluation.evaluator import MultiDatasetsEvaluator
 from mmengine import dist
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import Runner
 from mmengine.structures import InstanceData
-
-STAGES = ("train", "val", "test")
-
-
-def built_loops(runner: Runner) -> dict[str, Any]:
-    """The loops of this run. The runner's public properties would build the others too."""
-    loops = {stage: getattr(runner, f"_{stage}_loop") for stage in STAGES}
-    return {stage: loop for stage, loop in loops.items() if isinstance(loop, BaseLoop)}
 
 
 def detector_of(runner: Runner) -> Any:

@@ -12,8 +12,8 @@ import torch
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.utils.data import IterableDataset
 
-from mmdino.compat.runner import replace_batch_sampler
-from mmdino.engine.parts import built_loops, leaves
+from mmdino.compat.runner import built_loops, replace_batch_sampler
+from mmdino.engine.parts import leaves
 
 POSITION = "mmdino_position"  # the key in a checkpoint's meta
 VALIDATED = "mmdino_validated"  # in the message hub: the progress at the latest validation

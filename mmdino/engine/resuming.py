@@ -8,11 +8,10 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdino.checkpoints.contents import classes_in
-from mmdino.compat.runner import start_of
+from mmdino.compat.runner import built_loops, start_of
 from mmdino.engine import rescheduling
 from mmdino.engine.checkpointing import forget_best
 from mmdino.engine.classes import classes_of
-from mmdino.engine.parts import built_loops
 from mmdino.engine.position import (
     POSITION,
     VALIDATED,
@@ -21,12 +20,12 @@ from mmdino.engine.position import (
     progress,
     skip_steps,
 )
+from mmdino.engine.runs import settings
+from mmdino.engine.runs.folder import WorkFolder
+from mmdino.engine.runs.settings import Change
 from mmdino.engine.weights import WeightsHook
 from mmdino.errors import InputError, counted, some
 from mmdino.registry import HOOKS
-from mmdino.runs import settings
-from mmdino.runs.folder import WorkFolder
-from mmdino.runs.settings import Change
 
 SCHEDULE = "optim_wrapper", "param_scheduler", "auto_scale_lr", "train_cfg"
 TRAINING = *SCHEDULE, "model", "data_preprocessor", "train_dataloader", "custom_hooks", "randomness"

@@ -12,21 +12,26 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdino.compat.runner import around_training, set_start, start_of, visualizer_folders
-from mmdino.config_text import as_text, literal
+from mmdino.compat.runner import (
+    around_training,
+    built_loops,
+    set_start,
+    start_of,
+    visualizer_folders,
+)
+from mmdino.config.text import as_text, literal
 from mmdino.engine.checkpointing import adopt_best, best_of, checkpoint_folder, checkpoint_hook
 from mmdino.engine.classes import classes_of
-from mmdino.engine.parts import built_loops
 from mmdino.engine.position import VALIDATED, is_validation_due, planned, progress
 from mmdino.engine.ranks import on_first_rank
 from mmdino.engine.rescheduling import follows_validation
+from mmdino.engine.runs.folder import CONFIG, EARLIER, POINTER, STOPPED, WorkFolder, checkpoints_in
+from mmdino.engine.runs.lock import FolderLock
+from mmdino.engine.runs.record import RunRecord
+from mmdino.engine.runs.setting_aside import set_aside
 from mmdino.errors import InputError, some
-from mmdino.files import replacing, write_atomically
 from mmdino.registry import HOOKS
-from mmdino.runs.folder import CONFIG, EARLIER, POINTER, STOPPED, WorkFolder, checkpoints_in
-from mmdino.runs.lock import FolderLock
-from mmdino.runs.record import RunRecord
-from mmdino.runs.setting_aside import set_aside
+from mmdino.utils.files import replacing, write_atomically
 
 
 @HOOKS.register_module()

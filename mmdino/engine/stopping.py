@@ -15,14 +15,13 @@ from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
-from mmdino.compat.runner import around_training, restart_loading
+from mmdino.compat.runner import around_training, built_loops, restart_loading
 from mmdino.engine.checkpointing import checkpoint_hook, save_between_checkpoints
 from mmdino.engine.divergence import has_stepped
-from mmdino.engine.parts import built_loops
 from mmdino.engine.position import POSITION, random_state
 from mmdino.engine.run_folder import RunFolderHook
+from mmdino.engine.runs.folder import STOPPED
 from mmdino.registry import HOOKS
-from mmdino.runs.folder import STOPPED
 
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGHUP")]
 

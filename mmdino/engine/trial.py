@@ -22,11 +22,11 @@ from mmengine.runner import Runner, ValLoop
 from mmengine.runner.amp import autocast
 from mmengine.utils import apply_to
 
+from mmdino.data.metric import CocoMetric
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.parts import scored_parts
 from mmdino.engine.traceless import evaluating, same_random_state, unlogged, unprinted
 from mmdino.errors import InputError, closest, some
-from mmdino.evaluation import CocoMetric
 
 # These score any subset. Another metric may need every image, or some detections.
 SCORE_SUBSETS = (CocoMetric, StockCocoMetric, VOCMetric)

@@ -8,13 +8,13 @@ from mmengine.hooks import Hook
 from mmengine.model import PretrainedInit
 from mmengine.runner import Runner
 
-from mmdino.building import blaming
 from mmdino.checkpoints import fitting
-from mmdino.checkpoints.class_axes import class_axes
+from mmdino.checkpoints.class_axes import class_axes, declared
 from mmdino.checkpoints.contents import State, classes_in, tensors_in
-from mmdino.compat.runner import start_of
+from mmdino.compat.runner import built_loops, start_of
+from mmdino.config.building import blaming
 from mmdino.engine.classes import settle_classes
-from mmdino.engine.parts import built_loops, detector_of
+from mmdino.engine.parts import detector_of
 from mmdino.errors import InputError, some
 from mmdino.registry import HOOKS
 
@@ -38,7 +38,7 @@ class WeightsHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         source, model, loops = (
-            runner._load_from or "The checkpoint",
+            start_of(runner)[0] or "The checkpoint",
             detector_of(runner),
             built_loops(runner),
         )
@@ -54,14 +54,14 @@ class WeightsHook(Hook):
         wanted = settle_classes(runner, names)
         if wanted is None or (classes_in(checkpoint) is None and rows == count):
             names, wanted = None, wanted or tuple(map(str, range(count)))
-        result = fitting.fit(stored, own, names, wanted, axes)
+        result = fitting.fit(stored, own, names, wanted, axes, declared(model, "query_parts"))
 
         if result.loaded < ALMOST_NOTHING * min(_size(own), _size(stored)):
             raise InputError(
                 f"Almost nothing in {source} fits the model: it has {some(stored, 3)}, and the "
                 f"model {some(own, 3)}. `mmdino convert` reads the layouts of other code bases."
             )
-        if "train" in loops and runner._resume:
+        if "train" in loops and start_of(runner)[1]:
             _check_resumable(source, checkpoint, result, names is None or tuple(names) == wanted)
         elif loops and "train" not in loops:
             _check_testable(source, result, own)

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from mmdino.compat.fake_tensors import are_tensors_fake
-from mmdino.runtime import is_compiling, upload
+from mmdino.utils.runtime import is_compiling, upload
 
 Shapes = tuple[tuple[int, int], ...]  # (height, width) of each level
+# The points of each level, if they lie level by level on one axis. Empty if levels have an axis.
+Points = tuple[int, ...]
 
 
 class Layout(NamedTuple):

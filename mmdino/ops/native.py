@@ -19,6 +19,7 @@ NO_SECOND_DERIVATIVE = (
 )
 _INPUTS = (
     "Tensor value, Tensor levels, Tensor owners, Tensor positions, Tensor weights, Tensor? anchors"
+    ", int[] points"
 )
 # The Library class and not `custom_op`, which torch 2.1 lacks.
 _library = torch.library.Library("mmdino", "DEF")
@@ -41,8 +42,8 @@ def _forward_shape(kernel: str, value: Tensor, levels: Tensor, owners: Tensor, *
     return value.new_empty(owners.shape[0], value.shape[1] * value.shape[2])
 
 
-def _backward_shapes(kernel: str, *tensors: Tensor) -> tuple[Tensor, ...]:
-    _, _, value, _, _, positions, weights, _ = tensors
+def _backward_shapes(kernel: str, *inputs: Any) -> tuple[Tensor, ...]:
+    _, _, value, _, _, positions, weights, _, _ = inputs
     return tuple(torch.empty_like(tensor) for tensor in (value, positions, weights))
 
 
@@ -103,10 +104,11 @@ class Attend(torch.autograd.Function):
         positions: Tensor,
         weights: Tensor,
         anchors: Tensor | None,
+        points: tuple[int, ...],
     ) -> Tensor:
         inputs = value, levels, owners, positions, weights, anchors
-        output = torch.ops.mmdino.attend.default(kernel, *inputs)
-        ctx.kernel = kernel
+        output = torch.ops.mmdino.attend.default(kernel, *inputs, points)
+        ctx.kernel, ctx.points = kernel, points
         ctx.save_for_backward(output, *inputs)
         return output
 
@@ -114,6 +116,8 @@ class Attend(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, message = ctx.saved_tensors, NO_SECOND_DERIVATIVE.format(ctx.kernel)
         with torch.no_grad():
-            grads = torch.ops.mmdino.attend_backward.default(ctx.kernel, grad.contiguous(), *saved)
+            grads = torch.ops.mmdino.attend_backward.default(
+                ctx.kernel, grad.contiguous(), *saved, ctx.points
+            )
         value, positions, weights = (first_order_only(x, (grad, saved[0]), message) for x in grads)
-        return None, value, None, None, positions, weights, None
+        return None, value, None, None, positions, weights, None, None

@@ -5,9 +5,9 @@ Each number is summed by one thread in one order, so results do not depend on th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numba import njit
 from torch import Tensor
 
 from mmdino.ops.lanes import add_scaled, dot, load, store, zeros
-from mmdino.runtime import run_tasks, widen
+from mmdino.utils.runtime import run_tasks, widen
 
 Array = Any  # Numba infers the types
 # Less work than this, in sampled points, is done before a second thread would wake.
@@ -83,11 +83,12 @@ def _forward(
     positions: Array,
     weights: Array,
     anchors: Array,
+    firsts: Array,
     output: Array,
     width: tuple[int, ...],
     queries: tuple[int, int],
 ) -> None:
-    heads, points = value.shape[1], weights.shape[1] // levels.shape[1]
+    heads = value.shape[1]
     shares = np.empty(weights.shape[1], value.dtype)
     for query in range(*queries):
         image = owners[query]
@@ -97,9 +98,10 @@ def _forward(
             total = zeros(value, width)
             for level in range(levels.shape[1]):
                 start, h, w = _level(levels, image, level)
+                points = firsts[level + 1] - firsts[level]
                 origin_x, step_x = _frame(anchors, query, 0, w, points)
                 origin_y, step_y = _frame(anchors, query, 1, h, points)
-                for k in range(level * points, (level + 1) * points):
+                for k in range(firsts[level], firsts[level + 1]):
                     x = origin_x + step_x * positions[row, k, 0]
                     y = origin_y + step_y * positions[row, k, 1]
                     if not (-1 < x < w and -1 < y < h):
@@ -134,6 +136,7 @@ def _backward(
     positions: Array,
     weights: Array,
     anchors: Array,
+    firsts: Array,
     grad_output: Array,
     grad_value: Array,
     grad_positions: Array,
@@ -142,7 +145,7 @@ def _backward(
     queries: tuple[int, int],
     own_heads: tuple[int, int],
 ) -> None:
-    heads, points = value.shape[1], weights.shape[1] // levels.shape[1]
+    heads = value.shape[1]
     shares = np.empty(weights.shape[1], value.dtype)
     for query in range(*queries):
         image = owners[query]
@@ -152,9 +155,10 @@ def _backward(
             grad, mean_gain = load(grad_output, row, width), 0.0
             for level in range(levels.shape[1]):
                 start, h, w = _level(levels, image, level)
+                points = firsts[level + 1] - firsts[level]
                 origin_x, step_x = _frame(anchors, query, 0, w, points)
                 origin_y, step_y = _frame(anchors, query, 1, h, points)
-                for k in range(level * points, (level + 1) * points):
+                for k in range(firsts[level], firsts[level + 1]):
                     x = origin_x + step_x * positions[row, k, 0]
                     y = origin_y + step_y * positions[row, k, 1]
                     if not (-1 < x < w and -1 < y < h):
@@ -189,6 +193,7 @@ def _arrays(
     positions: Tensor,
     weights: Tensor,
     anchors: Tensor | None,
+    points: Sequence[int] = (),
 ) -> list[Array]:
     value = widen(value)
     rows = len(owners) * value.shape[1]
@@ -200,7 +205,9 @@ def _arrays(
         weights.to(value.dtype).view(rows, -1),
         value.new_empty(0, 0) if anchors is None else anchors.to(value.dtype),
     )
-    return [tensor.detach().numpy() for tensor in tensors]
+    # Where each level's points begin among a head's, and where the last level's end.
+    firsts = np.array([0, *accumulate(points or [weights.shape[3]] * levels.shape[1])], np.int64)
+    return [*(tensor.detach().numpy() for tensor in tensors), firsts]
 
 
 def _spans(count: int, parts: int) -> list[tuple[int, int]]:
@@ -215,8 +222,9 @@ def forward(
     positions: Tensor,
     weights: Tensor,
     anchors: Tensor | None,
+    points: Sequence[int] = (),
 ) -> Tensor:
-    arrays = _arrays(value, levels, owners, positions, weights, anchors)
+    arrays = _arrays(value, levels, owners, positions, weights, anchors, points)
     # NumPy asks for huge pages, which makes the first write to a large array much cheaper.
     output = np.empty((len(owners), value[0].numel()), arrays[0].dtype)
     width, threads = (0,) * value.shape[2], torch.get_num_threads()
@@ -234,8 +242,9 @@ def backward(
     positions: Tensor,
     weights: Tensor,
     anchors: Tensor | None,
+    points: Sequence[int] = (),
 ) -> tuple[Tensor, Tensor, Tensor]:
-    arrays = _arrays(value, levels, owners, positions, weights, anchors)
+    arrays = _arrays(value, levels, owners, positions, weights, anchors, points)
     grad = widen(grad_output).detach().numpy()
     grads = np.zeros(value.shape, grad.dtype), np.empty_like(arrays[3]), np.empty_like(arrays[4])
     width = (0,) * value.shape[2]

@@ -12,7 +12,7 @@ from mmdino.compat.fake_tensors import are_tensors_fake
 from mmdino.errors import InputError
 from mmdino.ops.dispatch import attend
 from mmdino.ops.layout import build_layout
-from mmdino.runtime import is_compiling, is_exporting, torch_is_at_least
+from mmdino.utils.runtime import is_compiling, is_exporting, torch_is_at_least
 
 # The kernels that can serve each device, the fastest first.
 CANDIDATES = {"cpu": ("numba",), "cuda": ("triton", "mmcv")}

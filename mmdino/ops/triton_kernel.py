@@ -4,12 +4,16 @@ A program takes one head of a run of neighbouring queries, which tend to read th
 Values with one number a query are columns, so that they share the layout of the channel tiles.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from mmdino.utils.runtime import upload
 
 
 @triton.jit
@@ -25,7 +29,7 @@ def _softmax_terms(weights: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _frame(
-    anchor: tl.tensor, size: tl.tensor, ANCHOR: tl.constexpr, POINTS: tl.constexpr
+    anchor: tl.tensor, size: tl.tensor, ANCHOR: tl.constexpr, points: tl.tensor
 ) -> tl.tensor:
     """Along one axis of a level, cell coordinate = origin + step * position."""
     step = size.to(tl.float32)
@@ -35,7 +39,7 @@ def _frame(
     if ANCHOR == 2:
         step = tl.zeros_like(step) + 1
     if ANCHOR == 4:
-        step *= tl.load(anchor + 2) / (2 * POINTS)
+        step *= tl.load(anchor + 2) / (2 * points)
     return origin, step
 
 
@@ -57,6 +61,7 @@ def attend(
     positions: tl.tensor,
     weights: tl.tensor,
     anchors: tl.tensor,
+    firsts: tl.tensor,
     output: tl.tensor,
     grad_output: tl.tensor,
     grad_value: tl.tensor,
@@ -67,11 +72,13 @@ def attend(
     WIDTH: tl.constexpr,
     LEVELS: tl.constexpr,
     POINTS: tl.constexpr,
+    SAMPLES: tl.constexpr,
     ANCHOR: tl.constexpr,
     BACKWARD: tl.constexpr,
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
+    # POINTS is the most points of a level, and SAMPLES the points of all levels.
     head = tl.program_id(0) % HEADS
     query = (tl.program_id(0) // HEADS * ROWS + tl.arange(0, ROWS))[:, None]
     channel = tl.arange(0, LANES)[None, :]
@@ -79,10 +86,10 @@ def attend(
     live = real & (channel < WIDTH)
     query = tl.minimum(query, queries - 1)
     row = query.to(tl.int64) * HEADS + head
-    first_point = row * (LEVELS * POINTS)
+    first_point = row * SAMPLES
     levels += tl.load(owners + query) * (LEVELS * 3)
     if ANCHOR > 0:
-        largest, scale = _softmax_terms(weights + first_point, LEVELS * POINTS)
+        largest, scale = _softmax_terms(weights + first_point, SAMPLES)
     if BACKWARD:
         grad = tl.load(grad_output + row * WIDTH + channel, live, 0).to(tl.float32)
         result = tl.load(output + row * WIDTH + channel, live, 0).to(tl.float32)
@@ -93,10 +100,20 @@ def attend(
         start = tl.load(levels + level * 3)
         h = tl.load(levels + level * 3 + 1)
         w = tl.load(levels + level * 3 + 2)
-        origin_x, step_x = _frame(anchors + query * ANCHOR, w, ANCHOR, POINTS)
-        origin_y, step_y = _frame(anchors + query * ANCHOR + 1, h, ANCHOR, POINTS)
+        if SAMPLES == LEVELS * POINTS:
+            first, points = level * POINTS, POINTS
+        else:
+            first = tl.load(firsts + level)
+            points = tl.load(firsts + level + 1) - first
+        origin_x, step_x = _frame(anchors + query * ANCHOR, w, ANCHOR, points)
+        origin_y, step_y = _frame(anchors + query * ANCHOR + 1, h, ANCHOR, points)
         for point in tl.static_range(POINTS):
-            k = first_point + level * POINTS + point
+            if SAMPLES == LEVELS * POINTS:
+                k, stored, sampled = first_point + first + point, real, live
+            else:  # a point that this level lacks reads the last one's numbers, and is masked
+                k = first_point + first + tl.minimum(point, points - 1)
+                exists = tl.zeros_like(query) + points > point
+                stored, sampled = real & exists, live & exists
             share = tl.load(weights + k).to(tl.float32)
             if ANCHOR > 0:
                 share = tl.exp(share - largest) * scale
@@ -107,8 +124,8 @@ def attend(
             left, top = 1 - right, 1 - bottom
             upper = ((start + y0 * w + x0).to(tl.int64) * HEADS + head) * WIDTH + channel
             lower = upper + w * (HEADS * WIDTH)
-            has_a, has_b = live & has_top & has_left, live & has_top & has_right
-            has_c, has_d = live & has_bottom & has_left, live & has_bottom & has_right
+            has_a, has_b = sampled & has_top & has_left, sampled & has_top & has_right
+            has_c, has_d = sampled & has_bottom & has_left, sampled & has_bottom & has_right
             a = tl.load(value + upper, has_a, 0).to(tl.float32)
             b = tl.load(value + upper + HEADS * WIDTH, has_b, 0).to(tl.float32)
             c = tl.load(value + lower, has_c, 0).to(tl.float32)
@@ -127,9 +144,9 @@ def attend(
                 slope_y = tl.sum(grad * (along_bottom - along_top), 1, keep_dims=True)
                 if ANCHOR > 0:
                     gain = share * (gain - mean_gain)
-                tl.store(grad_weights + k, gain, real)
-                tl.store(grad_positions + 2 * k, share * step_x * slope_x, real)
-                tl.store(grad_positions + 2 * k + 1, share * step_y * slope_y, real)
+                tl.store(grad_weights + k, gain, stored)
+                tl.store(grad_positions + 2 * k, share * step_x * slope_x, stored)
+                tl.store(grad_positions + 2 * k + 1, share * step_y * slope_y, stored)
             else:
                 total += above * left * a
                 total += above * right * b
@@ -145,6 +162,12 @@ def tile(width: int, backward: bool) -> tuple[int, int]:
     return max(1, numbers // triton.next_power_of_2(width)), warps
 
 
+@lru_cache(maxsize=16)
+def _firsts(points: tuple[int, ...], device: torch.device) -> Tensor:
+    """Where each level's points begin among a head's, and where the last level's end."""
+    return upload([0, *accumulate(points)], torch.int32, device)
+
+
 def _launch(
     value: Tensor,
     levels: Tensor,
@@ -152,11 +175,11 @@ def _launch(
     positions: Tensor,
     weights: Tensor,
     anchors: Tensor | None,
+    points: Sequence[int],
     output: Tensor,
     *grads: Tensor,
 ) -> None:
-    queries, heads, level_count, points = weights.shape
-    width = value.shape[2]
+    (queries, heads), level_count, width = weights.shape[:2], levels.shape[1], value.shape[2]
     rows, warps = tile(width, bool(grads))
     with torch.cuda.device_of(value):
         attend[(triton.cdiv(queries, rows) * heads,)](
@@ -166,13 +189,15 @@ def _launch(
             positions,
             weights,
             value if anchors is None else anchors,  # pointers that go unused still need a type
+            _firsts(tuple(points), value.device) if points else levels,
             output,
             *(grads or (output,) * 4),
             queries,
             HEADS=heads,
             WIDTH=width,
             LEVELS=level_count,
-            POINTS=points,
+            POINTS=max(points) if points else weights.shape[3],
+            SAMPLES=sum(points) if points else level_count * weights.shape[3],
             ANCHOR=0 if anchors is None else anchors.shape[1],
             BACKWARD=bool(grads),
             ROWS=rows,
@@ -181,9 +206,17 @@ def _launch(
         )
 
 
-def forward(value: Tensor, levels: Tensor, owners: Tensor, *samples: Any) -> Tensor:
+def forward(
+    value: Tensor,
+    levels: Tensor,
+    owners: Tensor,
+    positions: Tensor,
+    weights: Tensor,
+    anchors: Tensor | None,
+    points: Sequence[int] = (),
+) -> Tensor:
     output = value.new_empty(len(owners), value.shape[1] * value.shape[2])
-    _launch(value, levels, owners, *samples, output)  # type: ignore[call-arg]
+    _launch(value, levels, owners, positions, weights, anchors, points, output)
     return output
 
 
@@ -196,9 +229,10 @@ def backward(
     positions: Tensor,
     weights: Tensor,
     anchors: Tensor | None,
+    points: Sequence[int] = (),
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad_value = torch.zeros_like(value, dtype=torch.float32)
     grad_positions, grad_weights = torch.empty_like(positions), torch.empty_like(weights)
     grads = grad_output, grad_value, grad_positions, grad_weights
-    _launch(value, levels, owners, positions, weights, anchors, output, *grads)
+    _launch(value, levels, owners, positions, weights, anchors, points, output, *grads)
     return grad_value.to(value.dtype), grad_positions, grad_weights

@@ -15,7 +15,7 @@ from mmengine.config import DictAction
 from report import Curve, write_report
 
 from mmdino import zoo
-from mmdino.config_text import literal
+from mmdino.config.text import literal
 from mmdino.engine.checkpointing import write_atomically
 
 TRAIN = zoo.CONFIGS.with_name("tools") / "train.py"

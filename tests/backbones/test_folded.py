@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 
-from mmdino.backbones.folded import run_backbone
+from mmdino.models.backbones.folded import run_backbone
 from tests.support import assert_same_gradients, build, scramble
 
 SMALL = {"type": "ResNet", "depth": 18, "base_channels": 8, "frozen_stages": 1}

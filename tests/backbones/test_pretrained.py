@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from mmdino.backbones import DINOv2, TimmBackbone
-from mmdino.backbones.timm_backbone import IMAGENET_MEAN, IMAGENET_STD
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
+from mmdino.models.backbones import DINOv2, TimmBackbone
+from mmdino.models.backbones.timm_backbone import IMAGENET_MEAN, IMAGENET_STD
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
 from mmengine.optim import build_optim_wrapper
 
-from mmdino.benchmark.workload import make_batch
+from mmdino.apis.benchmark.workload import make_batch
 from mmdino.errors import InputError
 from tests.fork import FORKED_DINO
 from tests.support import CLASSES, ROOT, build, narrow_dino

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmdino.backbones import convolution, tf32
-from mmdino.backbones.folded import run_backbone
+from mmdino.models.backbones import convolution, tf32
+from mmdino.models.backbones.folded import run_backbone
 from tests.support import assert_same_gradients, build, scramble
 
 PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm)

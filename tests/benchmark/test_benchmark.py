@@ -7,14 +7,13 @@ import pytest
 import torch
 from mmengine.config import Config
 
-from mmdino.benchmark import workload
-from mmdino.benchmark.flops import count_flops
-from mmdino.benchmark.memory import peak_process_bytes
-from mmdino.benchmark.timing import interleave
+from mmdino.apis.benchmark import workload
+from mmdino.apis.benchmark.flops import count_flops
+from mmdino.apis.benchmark.memory import peak_process_bytes
+from mmdino.apis.benchmark.timing import interleave
 from mmdino.cli.main import main
-from mmdino.layers.deformable_attention import DeformableAttention
-from mmdino.layers.dense_attention import DenseAttention
-from mmdino.layers.options import DeformableOptions, DenseOptions
+from mmdino.models.layers.deformable_attention import DeformableAttention
+from mmdino.models.layers.dense_attention import DenseAttention
 from mmdino.ops.layout import build_layout
 from tests.fork import FORKED_DINO
 from tests.support import small_dino
@@ -29,19 +28,19 @@ def test_box_counts_are_like_cocos_and_sizes_vary():
     assert (min(map(min, sizes)), max(map(min, sizes)), max(map(max, sizes))) == (480, 800, 1333)
 
 
-def test_rivals_take_turns_and_warm_up_uncounted():
+def test_subjects_take_turns_and_warm_up_uncounted():
     order = []
-    rivals = {name: lambda step, name=name: order.append(name) or 10 - step for name in "ab"}
-    assert interleave(rivals, steps=3, warmup=1)["a"] == (8, 7.5, 8.5)
+    subjects = {name: lambda step, name=name: order.append(name) or 10 - step for name in "ab"}
+    assert interleave(subjects, steps=3, warmup=1)["a"] == (8, 7.5, 8.5)
     assert "".join(order) == "abbaabba"
 
 
 @torch.no_grad()
 def test_flops_count_attention():
     x = torch.randn(1, 10, 16)
-    dense = DenseAttention(DenseOptions(16, 2, 0, 0))
+    dense = DenseAttention(16, num_heads=2)
     assert count_flops(dense, lambda: dense(x, x, x, None)) == 2 * (4 * 10 * 16 * 16 + 2 * 100 * 16)
-    sparse = DeformableAttention(DeformableOptions(16, 2, 1, 3, 16, 0))
+    sparse = DeformableAttention(16, num_levels=1, num_heads=2, num_points=3, dropout=0)
     layout = build_layout((((2, 5),),), (10,), x.device, "numba")
     flops = count_flops(sparse, lambda: sparse(x[0], torch.rand(10, 2), x[0], layout))
     assert flops == 2 * 10 * (16 * (16 + 16 + 12 + 6) + 3 * 4 * 16)

@@ -14,13 +14,13 @@ from mmdino.cli.main import main
 from mmdino.cli.safeguards import add_safeguards
 from mmdino.compat.runner import set_device
 from mmdino.engine import CheckpointHook, DivergenceHook
-from mmdino.runs.record import RunRecord
+from mmdino.engine.runs.record import RunRecord
 from tests.exports import NAMES
 from tests.runs import tiny_config
 
 STOCK_HOOKS = {"_delete_": True, "checkpoint": {"type": "CheckpointHook", "interval": 1}}
 LAZY_TYPES = {
-    "'mmdino.DINO'": "mmdino.detectors import DINO",
+    "'mmdino.DINO'": "mmdino.models.detectors import DINO",
     "'DINOHead'": "mmdet.models import DINOHead",
     "'HungarianAssigner'": "mmdet.models.task_modules import HungarianAssigner",
     "'CheckpointHook'": "mmengine.hooks import CheckpointHook",

@@ -2,8 +2,8 @@ import re
 
 from PIL import Image
 
+from mmdino.apis.demo import training
 from mmdino.cli.main import main
-from mmdino.demo import training
 
 
 def test_a_third_of_the_demo_already_learns(tmp_path, monkeypatch, capsys):

@@ -21,7 +21,6 @@ def launch(*command):
 
 
 def test_two_processes(run):
-    """Rows 81 to 86."""
 
     def config(name, **edits):
         run.work_dir = run.folder / name

@@ -3,7 +3,6 @@ import torch
 
 
 def test_options_that_would_do_nothing_are_refused(run, export):
-    """Row 88."""
     options = "max_epochs=3", "data_root=/nowhere/", "optim_wraper.optimizer.lr=0.5"
     message = run.refusal("--cfg-options", *options, data_root=str(export.images))
     assert (
@@ -14,7 +13,6 @@ def test_options_that_would_do_nothing_are_refused(run, export):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="is about machines with no GPU")
 def test_mixed_precision_on_a_cpu(run):
-    """Rows 58 and 62."""
     log = run.train("--amp", optim_wrapper__dtype="bfloat16")
     assert "so this run is in float32" in log
     assert "bbox_mAP:" in run.test(run.work_dir / "epoch_1.pth", test_cfg__fp16=True)

@@ -50,7 +50,6 @@ def checkpoint(shapes, tmp_path_factory):
 
 
 def test_mim_test_finds_the_config_by_name(checkpoint, tmp_path):
-    """Rows 46 and 92."""
     out = tmp_path / "found.pkl"
     flags = "--work-dir", tmp_path, "--out", out, "--show-dir", "pictures"
     assert "bbox_mAP:" in mim("test", "mmdino", DEMO.name, "--checkpoint", checkpoint, *flags)
@@ -67,7 +66,6 @@ def test_mmdets_own_tool_resumes_our_run(checkpoint, tmp_path):
 
 
 def test_mmdets_apis(checkpoint, shapes):
-    """Row 47."""
     image = str(shapes / "val" / "0001.jpg")
     found = inference_detector(init_detector(str(DEMO), str(checkpoint), device="cpu"), image)
     inferred = DetInferencer(str(DEMO), str(checkpoint), device="cpu")(image)["predictions"][0]
@@ -89,7 +87,6 @@ def test_resume_never_evaluates_stored_config_text(checkpoint, tmp_path, capsys)
 
 
 def test_resume_with_nothing_to_resume_keeps_load_from(checkpoint, tmp_path):
-    """Row 51."""
     frozen = "optim_wrapper.optimizer.lr=0"
     train(tmp_path, "--resume", *ONE_EPOCH, f"load_from={checkpoint}", frozen)
     before, after = (read_checkpoint(path) for path in (checkpoint, tmp_path / "epoch_1.pth"))
@@ -97,7 +94,6 @@ def test_resume_with_nothing_to_resume_keeps_load_from(checkpoint, tmp_path):
 
 
 def test_auto_scale_lr(tmp_path):
-    """Row 87."""
     train(tmp_path, "--auto-scale-lr", *ONE_EPOCH)
     group = read_checkpoint(tmp_path / "epoch_1.pth")["optimizer"]["param_groups"][0]
     assert group["initial_lr"] == pytest.approx(2e-3 * 8 / 16)
@@ -134,7 +130,10 @@ def test_a_run_that_stock_dino_began_goes_on_as_ours(tmp_path, capsys):
     } == {4}
 
 
-@pytest.mark.parametrize("name", [zoo.DETR, zoo.DAB_DETR, zoo.DN_DETR, zoo.DN_DEFORMABLE_DETR])
+@pytest.mark.parametrize(
+    "name",
+    [zoo.DETR.config, zoo.DAB_DETR.config, zoo.DN_DETR.config, zoo.DN_DEFORMABLE_DETR.config],
+)
 def test_each_model_trains_resumes_evaluates_and_detects(name, shapes, tmp_path, capsys):
     config, model = zoo.load(DEMO), zoo.load(name).model
     small = {

@@ -9,7 +9,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
-from mmdino.boxes import to_corners
+from mmdino.utils.boxes import to_corners
 from tests.support import shared
 
 

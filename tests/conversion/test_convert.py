@@ -10,12 +10,12 @@ from mmdet.apis import init_detector
 from mmengine.config import Config
 
 from mmdino import zoo
+from mmdino.apis.convert import convert
+from mmdino.apis.convert.classes import COCO_IDS
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli.main import main
-from mmdino.config_text import literal
-from mmdino.conversion import convert
-from mmdino.conversion.classes import COCO_IDS
+from mmdino.config.text import literal
 from mmdino.errors import InputError
 from tests.conversion.golden import Golden
 from tests.serving import serving
@@ -70,7 +70,7 @@ def test_the_folder_is_stocks_kind_and_is_not_replaced_unasked(tmp_path, capsys)
     folder = tmp_path / 'Anna\'s "best" model'
     main(["convert", slim(tmp_path), str(folder)])
     config = Config.fromfile(folder / "config.py")
-    stock = Config.fromfile(STOCK_CONFIGS / zoo.DINO)
+    stock = Config.fromfile(STOCK_CONFIGS / zoo.DINO.config)
     stock.test_dataloader.dataset.type = "mmdino.CocoDataset"
     stock.test_dataloader.dataset.pipeline[0].type = "mmdino.LoadImage"
     assert config.data_root == stock.data_root and config.test_dataloader == stock.test_dataloader
@@ -211,7 +211,7 @@ def test_swin_channels_are_reordered_where_patches_merge(tmp_path):
 
 
 def save_as_mmdet(path, model, classes=("a", "b", "c", "d", "e"), text=None):
-    config, stock = Config.fromfile(STOCK_CONFIGS / zoo.DINO), scramble(build(model))
+    config, stock = Config.fromfile(STOCK_CONFIGS / zoo.DINO.config), scramble(build(model))
     config.model = model
     config.test_dataloader.dataset.pipeline[1].scale = (320, 240)
     meta = {
@@ -244,7 +244,7 @@ def test_our_dino_comes_back_with_any_query_selection(tmp_path, selection, text)
     ours = save_as_mmdet(tmp_path / "ours.pth", model, text=text)
     converted = convert(str(tmp_path / "ours.pth"))
     config = converted.config
-    assert config.optim_wrapper == zoo.load(zoo.DINO).optim_wrapper
+    assert config.optim_wrapper == zoo.load(zoo.DINO.config).optim_wrapper
     assert (config.model.type, config.model.query_selection) == ("mmdino.DINO", selection)
     if text is not None:
         assert ("number of queries" in converted.assumed[0]) == (selection == "selected")

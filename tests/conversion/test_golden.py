@@ -7,8 +7,9 @@ import pytest
 import torch
 from mmdet.apis import init_detector
 
+from mmdino.apis.convert import authors
 from mmdino.cli.main import main
-from mmdino.conversion import authors, renaming
+from mmdino.zoo import renaming
 from tests.conversion.golden import Golden
 
 TERMS = {"ce": "cls", "bbox": "bbox", "giou": "iou"}

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from mmdet.models.layers import CdnQueryGenerator as StockGenerator
@@ -46,8 +48,8 @@ def dependence(model, rows):
     inputs = []
 
     def watch(module, arguments, queries):
-        inputs.extend(part.detach().requires_grad_() for part in queries[:2])
-        return queries._replace(content=inputs[0], anchors=inputs[1])
+        inputs.extend(part.detach().requires_grad_() for part in (queries.content, queries.anchors))
+        return replace(queries, content=inputs[0], anchors=inputs[1])
 
     with model.dn_query_generator.register_forward_hook(watch):
         sizes = [sample.img_shape for sample in samples]

@@ -7,10 +7,10 @@ from mmdet.registry import MODELS
 from torch import nn
 
 from mmdino.denoising import CdnQueryGenerator
-from mmdino.detectors import DETR, DINO
 from mmdino.errors import InputError
-from mmdino.heads import DINOHead
-from mmdino.matching import HungarianAssigner
+from mmdino.models.detectors import DETR, DINO
+from mmdino.models.heads import DINOHead
+from mmdino.models.matching import HungarianAssigner
 from tests.support import build, make_batch, narrow_dino, small_dense, small_dino
 
 VIT = {"_delete_": True, "type": "mmdino.DINOv2", "embed_dims": 16, "num_layers": 1, "num_heads": 2}

@@ -5,10 +5,10 @@ import torch
 from mmdet.models import DINO as StockDINO
 from mmdet.structures.bbox import HorizontalBoxes
 
-from mmdino.detectors import DINO
-from mmdino.heads import DINOHead
-from mmdino.matching import HungarianAssigner
-from mmdino.runtime import torch_is_at_least
+from mmdino.models.detectors import DINO
+from mmdino.models.heads import DINOHead
+from mmdino.models.matching import HungarianAssigner
+from mmdino.utils.runtime import torch_is_at_least
 from tests.support import assert_same_gradients, build, make_batch, scramble, small_dino
 
 SWIN = {
@@ -144,7 +144,7 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
         ({"bbox_head__colour": 1}, r"model\.bbox_head has no option 'colour'"),
         ({"dn_cfg__group_cfg__groups": 1}, r"dn_cfg\.group_cfg has no option 'groups'"),
         ({"dn_cfg__group_cfg__num_groups": 3}, "None unless dynamic=False"),
-        ({"dn_cfg__negative_noise_scale": 0.5}, "a number of 1.0 or more"),
+        ({"dn_cfg__negative_noise_scale": 0.5}, "a number of 1 or more"),
         ({"test_cfg__nms": {}}, r"model\.test_cfg has no option 'nms'"),
         ({"train_cfg__sampler": {}}, r"model\.train_cfg has no option 'sampler'"),
         ({"train_cfg__assigner__type": "MaxIoUAssigner"}, "must be 'HungarianAssigner'"),
@@ -153,7 +153,7 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
         ({"query_selection": "best"}, "'mixed' or 'selected' or 'static'"),
         ({"num_queries": "30"}, "a whole number"),
         ({"neck__out_channels": 128}, "encoder is 256 wide"),
-        ({"positional_encoding__num_feats": 64}, "half of 256"),
+        ({"positional_encoding__num_feats": 64}, "128, half the width"),
         ({"bbox_head__num_classes": 2}, "has a box with label [2-4], but .* is 2"),
     ],
     ids=str,

@@ -29,9 +29,18 @@ UNUSUAL = {
     "bbox_head": {"num_reg_fcs": 1, "loss_cls": {"loss_weight": 2.0}},
     "dn_cfg": {"box_noise_scale": 0.4, "group_cfg": {"dynamic": False, "num_groups": 2}},
 }
+SCALED_FFN = {
+    "encoder__layer_cfg__ffn_cfg": {"layer_scale_init_value": 0.5},
+    "decoder__layer_cfg__ffn_cfg": {
+        "add_identity": False,
+        "dropout_layer": {"type": "Dropout", "drop_prob": 0.0},
+    },
+}
 
 
-@pytest.mark.parametrize("edits", [{}, FIVE_SCALES, UNUSUAL], ids=["4scale", "5scale", "unusual"])
+@pytest.mark.parametrize(
+    "edits", [{}, FIVE_SCALES, UNUSUAL, SCALED_FFN], ids=["4scale", "5scale", "unusual", "ffn"]
+)
 def test_same_detections_losses_and_gradients(edits, device):
     stock, ours = twins(small_dino(**edits))
     assert_same_detections(stock, ours, device)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from mmdino import zoo
-from mmdino.backbones import SimpleFeaturePyramid
+from mmdino.models.necks import SimpleFeaturePyramid
 from tests.support import build, edited, make_batch, small_dino
 
 SWIN = {"type": "SwinTransformer", "embed_dims": 8, "depths": (1,) * 4, "num_heads": (1,) * 4}
@@ -10,7 +10,7 @@ VIT = {"type": "mmdino.DINOv2", "embed_dims": 16, "num_layers": 1, "num_heads": 
 RESNET = {"type": "ResNet", "depth": 18, "base_channels": 8, "out_indices": (1, 2, 3)}
 
 
-def with_backbone(backbone, name=zoo.DINO, **edits):
+def with_backbone(backbone, name=zoo.DINO.config, **edits):
     small = {"num_queries": 9, "encoder.num_layers": 1, "decoder.num_layers": 1}
     edits = {key.replace("__", "."): value for key, value in edits.items()}
     config = edited(zoo.load(name).model, small | edits)
@@ -47,7 +47,7 @@ def test_the_neck_and_the_levels_follow_the_backbone(backbone, edits, expected):
     assert isinstance(model.neck, SimpleFeaturePyramid) == (backbone is VIT and len(expected) > 1)
 
 
-@pytest.mark.parametrize("name", [zoo.DETR, zoo.DN_DETR])
+@pytest.mark.parametrize("name", [zoo.DETR.config, zoo.DN_DETR.config])
 def test_a_dense_model_reads_the_last_map(name):
     assert strides(with_backbone(SWIN, name)) == [32] and strides(with_backbone(VIT, name)) == [14]
 

@@ -11,9 +11,9 @@ import torch
 from mmengine.optim import build_optim_wrapper
 from torch._subclasses import FakeTensorMode
 
-from mmdino.benchmark import workload
-from mmdino.layers import stack
-from mmdino.runtime import torch_is_at_least
+from mmdino.apis.benchmark import workload
+from mmdino.models.layers import stack
+from mmdino.utils.runtime import torch_is_at_least
 from tests.support import (
     CLASSES,
     assert_same_training,

@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.nn.utils import parametrize, prune
 
-from mmdino.heads import DINOHead
-from mmdino.layers import stack
-from mmdino.layers.feed_forward import MLP
+from mmdino.models.heads import DINOHead
+from mmdino.models.layers import stack
+from mmdino.models.layers.feed_forward import MLP
 from tests.support import (
     CLASSES,
     assert_same_detections,

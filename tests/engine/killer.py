@@ -15,7 +15,7 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import torch._dynamo  # noqa: F401
 from mmengine.config import config
 
-from mmdino import detectors, engine  # noqa: F401
+from mmdino import engine
 from mmdino.cli import train
 
 

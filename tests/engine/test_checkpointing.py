@@ -33,7 +33,6 @@ def stop_after(epoch, monkeypatch, run, **edits):
 
 @pytest.mark.parametrize("seed", [0, None])
 def test_a_resumed_run_is_the_unbroken_one(run, monkeypatch, seed):
-    """Rows 45, 49, 50, 56 and 57."""
     edits = {"train_cfg__max_epochs": 4, "randomness__seed": seed}
     stop_after(2, monkeypatch, run, **edits)
     assert [path.name for path in run.work_dir.glob("*.pth*")] == ["epoch_2.pth"]

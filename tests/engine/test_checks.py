@@ -43,7 +43,7 @@ def test_an_evaluator_with_another_splits_file_or_with_none(run):
 
 
 def test_validation_takes_the_training_sets_names(run):
-    """Row 7, with other ids too, and a wrapper around each data set."""
+    """With other ids too, and a wrapper around each data set."""
     other = Export(run.folder / "other")
     other.edit(each("categories", id=lambda key: 9 - key))
     other.edit(each("annotations", category_id=lambda key: 9 - key))

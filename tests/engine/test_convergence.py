@@ -5,7 +5,12 @@ import torch
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-from mmdino.evaluation.convergence import Observation, count_duplicates, instability, top_distance
+from mmdino.engine.convergence_measures import (
+    Observation,
+    count_duplicates,
+    instability,
+    top_distance,
+)
 
 HOOK = {"custom_hooks": [{"type": "mmdino.ConvergenceHook", "k": 3, "score_thr": 0}]}
 

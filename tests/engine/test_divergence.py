@@ -11,7 +11,6 @@ from mmdino.engine.divergence import MOST_OVERFLOWS
 
 
 def test_a_diverged_run_says_so_and_where(run):
-    """Rows 65 and 66."""
     message = run.refusal(optim_wrapper__optimizer__lr=1e12, train_cfg__max_epochs=5)
     assert re.search(r"Training diverged in epoch \d, step \d of the run, on \S+\.jpg, ", message)
 

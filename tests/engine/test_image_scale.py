@@ -9,8 +9,8 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from mmdino import Detector
-from mmdino.detectors.base import SetDetector
 from mmdino.errors import InputError
+from mmdino.models.detectors.base import SetDetector
 from tests.exports import HEIGHT, WIDTH, Export, each
 
 STAGES = ("train", "val", "test")

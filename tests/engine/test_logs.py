@@ -13,7 +13,6 @@ from tests.support import scramble
 
 
 def test_a_healthy_run_is_brief_and_its_files_are_full(run, export, tmp_path):
-    """Rows 12 and 89."""
     names = {"RBC": "红细胞", "WBC": "leucócito", "Platelets": "тромбоцит"}
     export.edit(each("categories", name=names.get))
     state = scramble(zoo.build(tiny_config(export).model)).backbone.state_dict()
@@ -43,7 +42,6 @@ def test_a_healthy_run_is_brief_and_its_files_are_full(run, export, tmp_path):
 
 
 def test_validation_loss_is_the_models_on_resized_boxes(run):
-    """Row 71."""
     config = Config.fromfile(run.config(custom_hooks=[{"type": "mmdino.ValidationLossHook"}]))
     runner = Runner.from_cfg(config)
     runner.train()

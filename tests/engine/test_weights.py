@@ -8,7 +8,7 @@ from mmdet.datasets import CocoDataset
 from mmdino import zoo
 from mmdino.checkpoints import fitting
 from mmdino.checkpoints.class_axes import class_axes
-from mmdino.heads import DINOHead
+from mmdino.models.heads import DINOHead
 from mmdino.registry import MODELS
 from tests.exports import NAMES, each
 from tests.runs import listing, tiny_config
@@ -55,8 +55,8 @@ def test_fine_tuning_keeps_class_rows_by_name_and_query_rows(run, export, stored
 def test_no_object_and_unknown_rows_stay_last():
     for kind, config in (("DETR", small_dense("detr")), ("DNDETR", small_dense("dab", dn_cfg={}))):
         before = scramble(build(config, f"mmdino.{kind}")).state_dict()
-        own = build(edited(config, {"bbox_head.num_classes": 2}), f"mmdino.{kind}").state_dict()
-        after = fitting.fit(before, own, "abcde", "db").state
+        own = build(edited(config, {"bbox_head.num_classes": 2}), f"mmdino.{kind}")
+        after = fitting.fit(before, own.state_dict(), "abcde", "db", class_axes(own, None, 2)).state
         name = CLASS_ROWS[1] if kind == "DNDETR" else "bbox_head.fc_cls.weight"
         assert torch.equal(after[name], before[name][[3, 1, 5]])
 
@@ -66,7 +66,7 @@ def test_another_backbone_is_left_out_whole():
         build(small_dense("detr", backbone__depth=depth), "mmdino.DETR").state_dict()
         for depth in (18, 34)
     )
-    after = fitting.fit(before, own, None, "abcde").state
+    after = fitting.fit(before, own, None, "abcde", {}).state
     assert torch.equal(after["backbone.conv1.weight"], own["backbone.conv1.weight"])
     assert torch.equal(after["query_embedding.weight"], before["query_embedding.weight"])
 

@@ -7,8 +7,8 @@ from mmdet.datasets import CocoDataset
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 
 from mmdino.data import CocoDataset as OurDataset
+from mmdino.data.metric import CocoMetric
 from mmdino.errors import InputError
-from mmdino.evaluation import CocoMetric
 from tests.exports import HEIGHT, NAMES, SAME_AS_CLEAN, WIDTH
 from tests.support import shared
 

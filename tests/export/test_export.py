@@ -7,7 +7,7 @@ from PIL import Image
 
 from mmdino import Detector, zoo
 from mmdino.cli.main import main
-from mmdino.runtime import torch_is_at_least
+from mmdino.utils.runtime import torch_is_at_least
 from tests.support import edited, scramble
 
 onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
@@ -59,11 +59,28 @@ GREY = {
 @pytest.mark.parametrize(
     ("name", "edits"),
     [
-        (zoo.DINO, {"num_queries": 200, "backbone": RESNET}),  # more queries than 120x90 has cells
-        (zoo.DN_DEFORMABLE_DETR, {"num_feature_levels": 2}),
-        (zoo.DN_DETR, {"decoder.num_layers": 2}),
-        (zoo.DETR, {"data_preprocessor.bgr_to_rgb": False}),
-        (zoo.DETR, GREY),
+        (
+            zoo.DINO.config,
+            {"num_queries": 200, "backbone": RESNET},
+        ),  # more queries than 120x90 has cells
+        (zoo.DN_DEFORMABLE_DETR.config, {"num_feature_levels": 2}),
+        (zoo.DN_DETR.config, {"decoder.num_layers": 2}),
+        (zoo.DETR.config, {"data_preprocessor.bgr_to_rgb": False}),
+        (zoo.DETR.config, GREY),
+        (zoo.CONDITIONAL_DETR.config, {"decoder.num_layers": 2}),
+        (
+            zoo.DEFORMABLE_DETR.config,
+            {"backbone": RESNET, "decoder.layer_cfg.cross_attn_cfg.num_points": [3, 2, 1]},
+        ),
+        (
+            zoo.DEFORMABLE_DETR.config,
+            {
+                "backbone": RESNET,
+                "as_two_stage": True,
+                "with_box_refine": True,
+                "decoder.layer_cfg.cross_attn_cfg.num_points": [1, 2, 3],
+            },
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -89,20 +106,20 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
 
 def test_a_model_of_raw_pixel_values_is_refused_in_a_line(tmp_path, capsys):
     with pytest.raises(SystemExit):
-        main(["export", *write_model(tmp_path, zoo.DETR, "unchanged")])
+        main(["export", *write_model(tmp_path, zoo.DETR.config, "unchanged")])
     (line,) = capsys.readouterr().err.splitlines()
     assert "color_type='unchanged'" in line
 
 
 def test_a_file_that_differs_is_not_written(tmp_path, monkeypatch, capsys):
-    from mmdino.export.graph import Graph
+    from mmdino.apis.export.graph import Graph
 
     def shifted(graph, images, forward=Graph.forward):
         boxes, *rest = forward(graph, images)
         return boxes + 1, *rest
 
     monkeypatch.setattr(Graph, "forward", shifted)
-    folder, file = write_model(tmp_path, zoo.DETR)
+    folder, file = write_model(tmp_path, zoo.DETR.config)
     (tmp_path / "m.onnx").write_text("the last export")
     for flags, message in (([], "--force replaces it"), (["--force"], "nothing was written")):
         with pytest.raises(SystemExit):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mmdino.finetuning import duration, machine
+from mmdino.apis.init import duration, machine
 from tests.exports import Export
 from tests.finetuning.configs import write_tiny_model
 

@@ -8,10 +8,10 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 
 from mmdino import Detector, zoo
+from mmdino.apis.init.mirroring import mirrored_classes
+from mmdino.apis.init.presets import PRESETS, for_trained
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
-from mmdino.finetuning.mirroring import mirrored_classes
-from mmdino.finetuning.presets import PRESETS, for_trained
 from tests.exports import NAMES, Export, each, with_dummy
 from tests.finetuning.configs import BRIEFLY, paths, write_tiny_model
 from tests.support import shared
@@ -141,7 +141,7 @@ def test_the_default_network_is_the_one_that_its_weights_are_of(init, export):
         assert config.model[part] == published.model[part]
 
 
-@pytest.mark.parametrize(("name", "is_dino"), [(zoo.DINO, True), (zoo.DETR, False)])
+@pytest.mark.parametrize(("name", "is_dino"), [(zoo.DINO.config, True), (zoo.DETR.config, False)])
 def test_a_trained_model_keeps_its_network_and_gets_a_gentle_rate(name, is_dino):
     model = zoo.load(name).model
     config = for_trained(PRESETS["small"], zoo.load(name).model)
@@ -246,7 +246,7 @@ def test_names_of_sides_are_recognised(names):
 
 @pytest.mark.parametrize("preset", ["r50", "small"])
 def test_the_papers_losses_change_nothing_else(init, export, preset):
-    expected, paper = init(export.folder, "--preset", preset)[0], zoo.load(zoo.DINO).model
+    expected, paper = init(export.folder, "--preset", preset)[0], zoo.load(zoo.DINO.config).model
     expected.model.bbox_head.loss_cls = paper.bbox_head.loss_cls
     expected.model.train_cfg = paper.train_cfg
     config, said = init(export.folder, "--preset", preset, "--paper-losses", "--force")

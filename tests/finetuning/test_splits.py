@@ -68,7 +68,7 @@ def test_no_image_moves_as_a_real_export_grows():
         annotations = parse_annotations("all.json", content | {"images": content["images"][:count]})
         hold_out = HoldOut(0.2).made_usable(annotations)
         for part in ("train", "val"):
-            pictures = hold_out.part(annotations, part).pictures
+            pictures = hold_out.part(annotations, part).images
             assert all(sides.setdefault(picture.file, part) == part for picture in pictures)
     assert len(sides) == 205 and 0.15 < list(sides.values()).count("val") / 205 < 0.25
 

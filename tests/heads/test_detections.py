@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mmdino.heads.detections import DetectionSettings
+from mmdino.models.heads.detections import DetectionSettings
 from mmdino.records import Predictions
 from tests.support import build, make_batch, scramble, small_dino
 

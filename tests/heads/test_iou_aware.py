@@ -67,8 +67,8 @@ def sums(kind, logits, boxes, sample, pairs, noised, box_loss):
     for q, b in pairs:
         p, weight = scores[q, truth.labels[b]], 1
         if kind == ALIGN:
-            rivals = [other for other in pairs if other[1] == b and not noised]
-            weight = math.exp(-sum(quality[other] > quality[q, b] for other in rivals) / 1.5)
+            others = [other for other in pairs if other[1] == b and not noised]
+            weight = math.exp(-sum(quality[other] > quality[q, b] for other in others) / 1.5)
             cost = cross_entropy(p, weight * quality[q, b])
         else:
             target = (iou[q, b] / max(1e-9, *iou.values())) ** 2 if kind == STABLE else 1

@@ -9,7 +9,7 @@ NAMES = ("a", "b", "c", "d", "e")
 
 
 def write_folder(folder, model, pipeline=None, **facts):
-    config = zoo.load(zoo.DINO)
+    config = zoo.load(zoo.DINO.config)
     config.model = model
     config.test_dataloader.dataset.pipeline[1].scale = (160, 120)
     if pipeline:

@@ -11,8 +11,8 @@ import torch
 from PIL import Image, features
 
 from mmdino import Detector
+from mmdino.apis.detect.report import category_ids
 from mmdino.cli.main import main
-from mmdino.inference.report import category_ids
 from tests.inference.folders import NAMES, write_folder
 from tests.support import small_dino
 

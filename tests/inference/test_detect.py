@@ -14,10 +14,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from mmdino import Detector, zoo
+from mmdino.apis.detect import models
+from mmdino.apis.detect.explanation import trace
 from mmdino.cli.main import main
 from mmdino.errors import InputError
-from mmdino.inference import models
-from mmdino.inference.explanation import trace
 from tests.inference.folders import NAMES, write_folder
 from tests.support import STOCK_CONFIGS, make_batch, small_dense, small_dino, twins
 

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmdino.layers.pyramid import Pyramid, unpadded_cells
+from mmdino.models.layers.pyramid import Pyramid, unpadded_cells
 
 
 @settings(max_examples=500)

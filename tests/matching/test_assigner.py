@@ -7,7 +7,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from scipy.optimize import linear_sum_assignment
 
-from mmdino.matching import HungarianAssigner
+from mmdino.models.matching import HungarianAssigner
 from mmdino.records import Predictions, Targets
 from tests.support import CLASSES, assert_same_losses, build, make_batch, scramble, small_dino
 

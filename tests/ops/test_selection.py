@@ -7,21 +7,24 @@ import torch
 from mmcv.utils.ext_loader import check_ops_exist
 
 from mmdino.ops import numba_kernel, selection
-from mmdino.runtime import torch_is_at_least
+from mmdino.utils.runtime import torch_is_at_least
 
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
 from mmdino.ops.triton_kernel import attend, tile
 
-for arch, half, anchor in ((80, "*fp16", 4), (90, "*bf16", 2), (90, "*fp32", 0)):
+# 13 samples are four levels with other counts of points.
+for arch, half, anchor, samples in (
+    (80, "*fp16", 4, 16), (90, "*bf16", 2, 16), (90, "*fp32", 0, 16), (90, "*fp16", 4, 13)
+):
     for backward in (False, True):
         rows, warps = tile(32, backward)
         fixed = dict(HEADS=8, WIDTH=32, LEVELS=4, POINTS=4, ANCHOR=anchor, BACKWARD=backward,
-                     ROWS=rows, LANES=32)
+                     SAMPLES=samples, ROWS=rows, LANES=32)
         types = dict.fromkeys(attend.arg_names, half) | dict.fromkeys(fixed, "constexpr")
         types |= dict(levels="*i32", owners="*i32", anchors="*fp32", grad_value="*fp32",
-                      queries="i32")
+                      firsts="*i32", queries="i32")
         source = triton.compiler.ASTSource(attend, types, fixed)
         built = triton.compile(source, GPUTarget("cuda", arch, 32), dict(num_warps=warps))
         print(arch, len(built.asm["cubin"]) > 0)
@@ -32,7 +35,7 @@ def test_triton_kernel_compiles_for_sm_80_and_sm_90():
     pytest.importorskip("triton", minversion="3.3")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     printed = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, text=True)
-    assert printed.splitlines() == ["80 True"] * 2 + ["90 True"] * 4
+    assert printed.splitlines() == ["80 True"] * 2 + ["90 True"] * 6
 
 
 def test_self_check_catches_a_wrong_gradient(monkeypatch):

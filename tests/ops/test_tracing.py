@@ -6,10 +6,10 @@ from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 from numba.core import caching
 from torch._subclasses import FakeTensorMode
 
-from mmdino.heads.focal import FocalLoss
+from mmdino.models.losses.focal import FocalLoss
 from mmdino.ops import multi_scale_deformable_attention as attend
 from mmdino.ops import numba_kernel, selection
-from mmdino.runtime import torch_is_at_least
+from mmdino.utils.runtime import torch_is_at_least
 from tests.ops.test_attention import SHAPES, assert_near, make_inputs, with_gradients
 
 needs_2_6 = pytest.mark.skipif(not torch_is_at_least("2.6"), reason="needs torch 2.6")

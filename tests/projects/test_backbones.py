@@ -3,7 +3,7 @@ import torch
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
-from mmdino.benchmark import workload
+from mmdino.apis.benchmark import workload
 from tests.support import ROOT, build
 
 CONFIGS = sorted((ROOT / "projects" / "backbones").glob("*.py"))

@@ -2,7 +2,7 @@ import pytest
 import torch
 from mmengine.config import Config
 
-from mmdino.matching import HungarianAssigner
+from mmdino.models.matching import HungarianAssigner
 from tests.support import ROOT, build, edited, make_batch, scramble
 
 FOLDER = ROOT / "projects" / "denoising_plugin"

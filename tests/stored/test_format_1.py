@@ -23,7 +23,7 @@ from mmengine import Config
 from mmdino import Detector, zoo
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli.main import main
-from mmdino.runs.record import RunRecord
+from mmdino.engine.runs.record import RunRecord
 
 HERE = Path(__file__).parent
 RESULTS = json.loads((HERE / "format_1_results.json").read_text())

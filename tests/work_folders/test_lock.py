@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mmdino.engine.runs import lock
+from mmdino.engine.runs.lock import LOCK, FolderLock
 from mmdino.errors import InputError
-from mmdino.runs import lock
-from mmdino.runs.lock import LOCK, FolderLock
 
 # Its forked child outlives it, as a loader's worker can. It is spared the import of torch.
 HOLDER = """

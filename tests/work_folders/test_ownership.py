@@ -11,10 +11,10 @@ from mmengine import Config
 from mmengine.runner import Runner
 
 from mmdino import Detector
+from mmdino.apis.detect.models import find_model
 from mmdino.cli.main import main
+from mmdino.engine.runs.record import RunRecord
 from mmdino.errors import InputError
-from mmdino.inference.models import find_model
-from mmdino.runs.record import RunRecord
 from tests.exports import NAMES
 from tests.runs import files_in, scripted_validation
 

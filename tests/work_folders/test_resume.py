@@ -2,8 +2,8 @@
 
 import pytest
 
-from mmdino.inference.models import find_model
-from mmdino.runs.record import RunRecord
+from mmdino.apis.detect.models import find_model
+from mmdino.engine.runs.record import RunRecord
 from tests.exports import Export
 from tests.runs import listing, scripted_validation, watch_steps
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mmdino.engine import DivergenceHook
-from mmdino.runs.record import RunRecord
+from mmdino.engine.runs.record import RunRecord
 from tests.exports import Export
 from tests.runs import watch_steps
 

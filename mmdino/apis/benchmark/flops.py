@@ -1,0 +1,43 @@
+"""Floating-point operations of a forward pass: products, convolutions and attention."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from mmcv.ops import MultiScaleDeformableAttention
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from mmdino.compat.torch_ops import cpu_attention_operator
+from mmdino.models.layers.deformable_attention import DeformableAttention
+
+
+def count_flops(model: nn.Module, run: Callable[[], Any]) -> int:
+    """A multiplication and an addition are two. Papers often count them as one."""
+    sampling = []
+
+    def watch(attention: Any) -> Callable[..., None]:
+        def hook(module: nn.Module, inputs: Any, logits: Tensor) -> None:
+            head_width = attention.value_proj.out_features // attention.num_heads
+            sampling.append(math.prod(logits.shape) * 4 * head_width * 2)  # four cells a point
+
+        return hook
+
+    # torch counts fused attention on CUDA, but not on the CPU.
+    fused = cpu_attention_operator()
+    formulas = {fused: lambda q, k, v, *args, **kwargs: sdpa_flop_count(q, k, v)}
+    with ExitStack() as stack:
+        for module in model.modules():
+            if isinstance(module, MultiScaleDeformableAttention | DeformableAttention):
+                stack.enter_context(module.attention_weights.register_forward_hook(watch(module)))
+        # The counter stumbles over a view of a trained parameter that has no graph.
+        for parameter in model.parameters():
+            stack.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
+        counter = FlopCounterMode(display=False, custom_mapping=formulas if fused else None)
+        # Without oneDNN, every convolution is one that the counter knows.
+        with counter, torch.backends.mkldnn.flags(enabled=False):
+            run()
+    return counter.get_total_flops() + sum(sampling)

@@ -1,0 +1,131 @@
+"""Paths, PIL images and arrays -> a model's inputs, by its config's own pipeline."""
+
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from mmcv import transforms
+from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs
+from mmengine.config import Config
+from mmengine.registry import DefaultScope
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from mmdino.apis.detect.pipelines import test_steps
+from mmdino.data import decoding
+from mmdino.data.decoding import Pixels, UnreadableImage
+from mmdino.data.loading import LoadImage, Rendering, applies_exif, gives_bytes
+from mmdino.engine.image_scale import rendering_from_data
+from mmdino.errors import InputError
+
+Source = str | PathLike[str] | Image.Image | NDArray[Any]
+# Reading a config changes sys.modules, and building from one changes mmengine's default scope.
+BUILDING = threading.RLock()
+KNOWN_LOADERS = (LoadImage, transforms.LoadImageFromFile, LoadImageFromNDArray)
+
+
+class Prepared(NamedTuple):
+    batch: dict[str, Any]  # of one image, for the model's data preprocessor
+    picture: NDArray[np.uint8]  # (height, width, 3) in RGB order, to draw on
+
+
+class _ModelsLoader(LoadImage):
+    """Renders as the model's training did."""
+
+    def __init__(self, config: Config, dataset_meta: Mapping[str, Any], like: Any) -> None:
+        options = ("to_float32", "color_type", "imdecode_backend")
+        super().__init__(**{name: getattr(like, name) for name in options if hasattr(like, name)})
+        self.config, self.stored = config, Rendering.stored_in(dataset_meta)
+
+    @cached_property
+    def rendering(self) -> Rendering:  # type: ignore[override]
+        """A run that stored none has to be judged by its data, so this waits until it matters."""
+        if self.stored or "work_dir" not in self.config:
+            return self.stored or Rendering()
+        with BUILDING:
+            return rendering_from_data(self.config) or Rendering()
+
+
+class Preparation:
+    """A config's test pipeline, for any source of an image. Threads may share it."""
+
+    def __init__(self, config: Config, dataset_meta: Mapping[str, Any]) -> None:
+        with BUILDING, DefaultScope.overwrite_default_scope("mmdet"):
+            load, *self.steps = transforms.Compose(test_steps(config)).transforms
+        for step in self.steps:
+            if isinstance(step, transforms.LoadAnnotations):
+                step.with_seg = False  # the rest it makes of an empty list of instances
+        self.loader = _ModelsLoader(config, dataset_meta, like=load)
+        self.custom_loader = None if type(load) in KNOWN_LOADERS else load
+
+    @property
+    def resize(self) -> dict[str, Any] | None:
+        resizes = (step for step in self.steps if isinstance(step, transforms.Resize))
+        return next(
+            ({"scale": s.scale, "keep_ratio": s.keep_ratio} for s in resizes if s.scale), None
+        )
+
+    @property
+    def other_steps(self) -> list[str]:
+        """The names of those that `resize` does not describe."""
+        idle = (transforms.LoadAnnotations, PackDetInputs)
+        names = [type(step).__name__ for step in self.steps if not isinstance(step, idle)]
+        resize = next((name for name in names if name.endswith("Resize")), None)
+        if self.resize and resize:
+            names.remove(resize)
+        return names
+
+    def __call__(self, source: Source) -> Prepared:
+        results: Any = {"img_id": 0, "img_path": None, "instances": []}
+        name = "The image"
+        if isinstance(source, Image.Image | np.ndarray):
+            results |= self.loader.fields(self.loader.render(self._pixels(source)))
+        else:
+            name = results["img_path"] = str(source)
+            results = self._load(results, name)
+        picture = self._picture(results["img"])
+        results["height"], results["width"] = picture.shape[:2]
+        for step in self.steps:
+            try:
+                results = step(results)
+            except cv2.error as error:  # as when a side would shrink to nothing
+                size = "{1}x{0}".format(*picture.shape)
+                raise InputError(
+                    f"{name} is {size}, which {type(step).__name__} fails on."
+                ) from error
+        return Prepared({key: [value] for key, value in results.items()}, picture)
+
+    def _load(self, results: dict[str, Any], path: str) -> dict[str, Any]:
+        if self.custom_loader is not None:
+            return self.custom_loader(results)
+        try:
+            return results | self.loader.fields(self.loader.decode(Path(path).read_bytes(), path))
+        except UnreadableImage as error:
+            formats = " in a format of OpenCV's or Pillow's" * (str(error) == decoding.DAMAGED)
+            raise InputError(f"{path} is {error}{formats}.") from error
+
+    def _pixels(self, source: Image.Image | NDArray[Any]) -> Pixels:
+        if isinstance(source, Image.Image):
+            turned = ImageOps.exif_transpose(source) if applies_exif(self.loader) else source
+            return decoding.from_pillow(turned)
+        is_raw = self.custom_loader is not None or not gives_bytes(self.loader)
+        is_shaped = source.ndim == 2 or (
+            source.ndim == 3 and (is_raw or source.shape[2] in (1, 3, 4))
+        )
+        if not (is_shaped and source.size and source.dtype.kind in "uif"):
+            raise InputError(
+                "An image must be an array of numbers: grey, RGB or RGBA with the channels last. "
+                f"This one is {source.dtype} of shape {source.shape}."
+            )
+        return decoding.swap_red_and_blue(source.astype(source.dtype.newbyteorder("=")))
+
+    def _picture(self, pixels: Pixels) -> NDArray[Any]:
+        if self.custom_loader is None and gives_bytes(self.loader):
+            pixels = pixels.astype(np.uint8, copy=False)
+        colours = pixels[..., :3] if decoding.channels(pixels) > 3 else pixels
+        return cv2.cvtColor(LoadImage().render(colours), cv2.COLOR_BGR2RGB)

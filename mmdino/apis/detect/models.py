@@ -1,0 +1,92 @@
+"""A folder or a published name -> a config, weights and class names."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmdet.datasets import CocoDataset
+from mmengine.config import Config
+
+from mmdino import zoo
+from mmdino.apis.convert import convert
+from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS
+from mmdino.checkpoints.contents import classes_in
+from mmdino.checkpoints.safe_read import read_checkpoint
+from mmdino.checkpoints.sources import fetch
+from mmdino.config.text import read_config
+from mmdino.data.reader import read_annotations
+from mmdino.engine.runs import settings
+from mmdino.engine.runs.folder import WorkFolder
+from mmdino.errors import InputError
+
+
+class Trained(NamedTuple):
+    config: Config  # of the detector itself, with every type in the model as a registered name
+    state: dict[str, Any]
+    classes: Sequence[str]
+    weights: str  # where they came from
+    dataset_meta: Mapping[str, Any]  # what the training set said of itself; may be empty
+
+
+def find_model(name: str | Path) -> Trained:
+    """A folder of that name comes before a published model."""
+    if Path(name).is_dir():
+        return _from_folder(WorkFolder(name))
+    if address := zoo.hub_models().get(str(name)):
+        converted = convert(address)
+        assert converted.classes is not None
+        return Trained(converted.config, converted.state, converted.classes, address, {})
+    published = zoo.published()
+    if name in published:
+        config, address = published[str(name)]
+        state = read_checkpoint(fetch(address))["state_dict"]
+        return Trained(read_config(config), state, CocoDataset.METAINFO["classes"], address, {})
+    known = ", ".join([*zoo.hub_models(), *published])
+    raise FileNotFoundError(
+        f"{name} is neither a folder nor a published model ({known})."
+        " `mmdino convert` makes a model folder from a checkpoint."
+    )
+
+
+def weights_in(path: Path) -> Path:
+    """A run's best or last checkpoint, or a model folder's weights."""
+    folder, converted = WorkFolder(path), path / WEIGHTS
+    has_run = folder.record is not None and folder.last() is not None
+    return converted if converted.exists() and not has_run else folder.weights()
+
+
+def _from_folder(folder: WorkFolder) -> Trained:
+    weights = weights_in(folder.path)
+    checkpoint = read_checkpoint(weights)
+    dataset_meta = dict(checkpoint.get("meta", {}).get("dataset_meta") or {})
+    record = folder.record if weights.name != WEIGHTS else None
+    classes = classes_in(checkpoint) or dataset_meta.get("classes") or (record and record.classes)
+    if "state_dict" not in checkpoint or not classes:
+        raise InputError(f"{weights} lacks weights or class names: `mmdino convert` it first.")
+    trained = settings.stored_in(checkpoint)
+    is_converted = weights.name == WEIGHTS and weights.with_name(CONFIG).exists()
+    config = read_config(weights.with_name(CONFIG) if is_converted else folder.config(trained))
+    state = checkpoint["state_dict"]
+    if trained and not dataset_meta.get("category_ids"):
+        is_recorded = record is not None and record.classes == list(classes)
+        ids = (record and is_recorded and record.category_ids) or _category_ids(config, classes)
+        dataset_meta |= {"category_ids": tuple(ids)} if ids else {}
+    if "detector" in config.model:  # a teacher and a student
+        prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."
+        state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+    config.model = zoo.with_registered_names(zoo.inner_detector(config.model))
+    return Trained(config, state, tuple(classes), str(weights), dataset_meta)
+
+
+def _category_ids(config: Config, classes: Sequence[str]) -> list[Any] | None:
+    """From the training file, for a checkpoint that does not store them."""
+    dataset = (config.get("train_dataloader") or {}).get("dataset") or {}
+    while "dataset" in dataset or "datasets" in dataset:
+        dataset = dataset.get("dataset") or dataset["datasets"][0]
+    if "ann_file" not in dataset or tuple(classes) == CocoDataset.METAINFO["classes"]:
+        return None
+    try:
+        ids = read_annotations(Path(dataset.get("data_root") or "", dataset["ann_file"])).categories
+    except InputError:  # the data need not be where the model is used
+        return None
+    return [ids.get(name) for name in classes]

@@ -1,0 +1,1 @@
+"""`mmdino doctor`: what is installed, and whether it works."""

@@ -1,0 +1,38 @@
+"""The whole of detection, from pixels to boxes, with no size fixed."""
+
+import torch
+from mmdet.models import DetDataPreprocessor
+from torch import Tensor, nn
+
+from mmdino.compat.mmdet_fields import normalises, swaps_channels
+from mmdino.errors import InputError
+from mmdino.models.detectors.base import SetDetector
+from mmdino.models.layers.pyramid import WholePyramid
+
+INPUT, OUTPUTS = "images", ("boxes", "scores", "labels")
+
+
+class Graph(nn.Module):
+    """(B, height, width, 3 or 1) RGB or grey bytes -> corners in pixels, scores and labels."""
+
+    def __init__(self, model: SetDetector) -> None:
+        super().__init__()
+        self.model = model
+        preprocessor = model.data_preprocessor
+        if type(preprocessor) is not DetDataPreprocessor or preprocessor.pad_size_divisor != 1:
+            raise InputError("Export needs a DetDataPreprocessor whose pad_size_divisor is 1.")
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        model, preprocessor = self.model, self.model.data_preprocessor
+        pixels = images.permute(0, 3, 1, 2).float()
+        if not swaps_channels(preprocessor):  # the model was trained on BGR
+            pixels = pixels.flip(1)
+        if normalises(preprocessor):
+            pixels = (pixels - preprocessor.mean) / preprocessor.std
+        maps = model.select_levels(model.through_neck(model.backbone(pixels)))
+        outputs = model.transform(WholePyramid.of(maps), None, all_layers=False)
+        head = model.bbox_head
+        corners, scores, labels, _ = head.detection.select(outputs.layers, head.use_sigmoid)
+        x1, y1, x2, y2 = corners.unbind(2)
+        _, height, width, _ = images.shape
+        return torch.stack([x1 * width, y1 * height, x2 * width, y2 * height], 2), scores, labels

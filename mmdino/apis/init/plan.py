@@ -1,0 +1,84 @@
+"""All that `init` chooses, and how it tells the user."""
+
+from dataclasses import dataclass
+
+from mmengine.config import Config
+
+from mmdino import zoo
+from mmdino.apis.init import pipelines
+from mmdino.apis.init.mirroring import mirrored_classes
+from mmdino.apis.init.presets import PRESETS, for_trained, has_fast_recipe, use_paper_losses
+from mmdino.apis.init.sizes import Sizes, choose_sizes
+from mmdino.apis.init.start import Start
+from mmdino.apis.init.survey import Survey
+from mmdino.errors import counted, some
+
+TINY = 4  # pixels, half of the finest feature map's cell
+MANY = 0.1
+NO_COCO = (
+    "It has no COCO weights, which on everyday photos matter more than the preset: for those, add "
+    "--weights detr-r50."
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    base: Config  # the preset with every choice made but `sizes`, which the user's config sets
+    sizes: Sizes
+    start: Start | None
+    said: list[str]
+
+
+def make_plan(
+    preset_name: str, data: Survey, start: Start | None, paper_losses: bool, flip: bool | None
+) -> Plan:
+    """With `flip=None`, the class names decide."""
+    preset = PRESETS[preset_name]
+    if start is None:
+        base, model = zoo.load(preset.config), f"{preset.summary}."
+        model += f" {NO_COCO}" * (base.load_from is None)
+    else:
+        base = for_trained(preset, start.converted.config.model)
+        if pipelines.is_grey(start.converted.config):
+            pipelines.load_as_grey(base)
+        model = f"{base.model.type.removeprefix('mmdino.')} from {start.name}."
+    if paper_losses:
+        use_paper_losses(base)
+    losses = "the paper's" if paper_losses else "the fast recipe's"
+    sizes = choose_sizes(preset, base, data)
+    pipelines.enlarge(base, sizes.enlargement)
+    mirrored = mirrored_classes(data.classes)
+    if flip or (flip is None and not mirrored):
+        flipping = "left to right. Give --no-flip if a mirror image would need other labels."
+    else:
+        pipelines.remove_flip(base)
+        why = f"a mirror would confuse {some(list(map(repr, mirrored)))}. --flip puts it back"
+        flipping = f"none, since {why}." if flip is None else "none."
+    said = [
+        f"Model: {model}",
+        f"Images: {_describe_images(base, sizes, data)}",
+        f"Flip: {flipping}",
+        f"Training: {counted(sizes.epochs, 'epoch')}, {counted(sizes.steps, 'step')}, "
+        f"{sizes.queries:,} queries, "
+        f"{losses if has_fast_recipe(base.model) else 'its own'} losses.",
+    ]
+    return Plan(base, sizes, start, said)
+
+
+def _describe_images(base: Config, sizes: Sizes, data: Survey) -> str:
+    (scale,) = pipelines.scales_of(base, "val")
+    text = "fit to {}x{} in tests".format(*scale)
+    if sizes.enlargement > 1:
+        text += f", {sizes.enlargement:g} times the preset's, to have room for the queries"
+    sides = [
+        min(box.xywh[2:]) * min(max(scale) / max(image.size), min(scale) / min(image.size))
+        for image in data.splits["train"].annotations.images
+        for box in image.boxes
+        if image.size
+    ]
+    if (tiny := sum(side < TINY for side in sides) / len(sides)) > MANY:
+        text += (
+            f". {tiny:.0%} of the boxes are then under {TINY} pixels across, and will be hard to "
+            "find: raise the sizes, or cut the images into tiles"
+        )
+    return f"{text}."

@@ -1,0 +1,72 @@
+"""How the queries, the images and the schedule follow the data."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from mmengine.config import Config
+
+from mmdino import zoo
+from mmdino.apis.init import pipelines
+from mmdino.apis.init.presets import Preset
+from mmdino.apis.init.survey import Survey
+
+CHECKPOINTS = 12  # and validations, in a run of any length
+LEAST_EPOCHS, MOST_EPOCHS = 12, 300
+FEW_BOXES = 50  # any image has cells enough for these
+PROBE_SIDE = 256
+GROWTH = 1 / 8
+
+
+class Sizes(NamedTuple):
+    queries: int
+    detections: int
+    enlargement: float  # of the preset's images
+    epochs: int
+    steps: int  # in all
+    interval: int  # epochs between checkpoints
+
+
+def _room(boxes: int) -> int:
+    """Twice as many, rounded up to a hundred."""
+    return 100 * math.ceil(boxes / 50)
+
+
+def choose_sizes(preset: Preset, base: Config, data: Survey) -> Sizes:
+    room = _room(data.most_boxes)
+    # Queries that are only ranks can be fewer. Learned ones each have a region, so all are needed.
+    family = zoo.family_of(base.model)
+    ranked = family is not None and family.ranks_queries(base.model)
+    queries = max(room, preset.least_queries if ranked else base.model.get("num_queries", 100))
+    images = len(data.splits["train"].annotations.images)
+    steps = math.ceil(images / base.train_dataloader.batch_size)
+    epochs = min(MOST_EPOCHS, max(LEAST_EPOCHS, math.ceil(preset.least_steps / steps)))
+    enlargement = _enlargement(base, data) if ranked and data.most_boxes > FEW_BOXES else 1
+    return Sizes(queries, room, enlargement, epochs, epochs * steps, max(1, epochs // CHECKPOINTS))
+
+
+@torch.no_grad()
+def _strides(config: Config) -> list[float]:
+    image = torch.zeros(1, 1 if pipelines.is_grey(config) else 3, PROBE_SIDE, PROBE_SIDE)
+    maps = zoo.build(config.model).eval().extract_feat(image)
+    return [PROBE_SIDE / level.shape[2] for level in maps]
+
+
+def _enlargement(base: Config, data: Survey) -> float:
+    """DINO makes each query from a cell of its feature maps, so a full image needs many cells."""
+    strides, factor = _strides(base), 1.0
+    scales = {scale for stage in ("train", "val") for scale in pipelines.scales_of(base, stage)}
+    needs = {
+        (image.size, _room(len(image.boxes)))
+        for split in data.splits.values()
+        for image in split.annotations.images
+        if image.size and len(image.boxes) > FEW_BOXES
+    }
+
+    def cells(size: tuple[int, int]) -> int:
+        return sum(math.ceil(size[0] / stride) * math.ceil(size[1] / stride) for stride in strides)
+
+    for size, queries in needs:
+        while min(cells(pipelines.resized(size, scale, factor)) for scale in scales) < queries:
+            factor += GROWTH
+    return factor

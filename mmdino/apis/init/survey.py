@@ -1,0 +1,104 @@
+"""Check an export's splits against each other and against their images."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mmdino.apis.init.layouts import Split
+from mmdino.data.image_files import check_files, fill_in_sizes
+from mmdino.data.repeats import copies_among
+from mmdino.data.splitting import PARTS, HoldOut
+from mmdino.errors import InputError, counted, some
+
+MOST_BOXES = 2500  # in an image: twice as many queries must attend to each other
+
+
+@dataclass(frozen=True)
+class Survey:
+    splits: dict[str, Split]  # train, val, and test if there is one
+    classes: tuple[str, ...]
+    most_boxes: int
+    hold_out: HoldOut | None  # if train and val are parts of one file
+    skips_bad_images: bool
+
+    def describe(self) -> str:
+        lines = []
+        for name, split in self.splits.items():
+            annotations, counts = split.annotations, split.annotations.counts()
+            lines.append(
+                f"{name}: {counted(len(annotations.images), 'image')}, "
+                f"{counted(counts.total(), 'box')}, {counted(len(counts), 'class')}, from "
+                f"{annotations.path} and {split.images}"
+            )
+            lines += [f"    {note}" for note in annotations.remarks()]
+        counts = self.splits["train"].annotations.counts()
+        listed = some([f"{name} ({counts[name]:,})" for name in self.classes], 100)
+        return "\n".join(
+            [*lines, f"{counted(len(self.classes), 'class')}, with training boxes: {listed}"]
+        )
+
+
+def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -> Survey:
+    """`hold_out` applies if there is no validation file."""
+    train = splits["train"]
+    problems = [
+        problem
+        for split in splits.values()
+        for problem in check_files(split.annotations, str(split.images), skip_bad_images)
+    ]
+    if problems:
+        problems.append("--skip-bad-images would leave those images out.")
+    classes = tuple(train.annotations.categories)
+    for name, split in list(splits.items()):
+        annotations, counts = split.annotations, split.annotations.counts()
+        try:
+            annotations.check_classes(classes, trained_on=False)
+        except InputError as error:
+            problems.append(str(error))
+        if not counts and name == "test":
+            train.annotations.notes.append(f"Left out {annotations.path}: no boxes.")
+            del splits[name]
+        elif not counts:
+            problems.append(
+                " ".join([f"{annotations.path} has no usable boxes.", *annotations.remarks()])
+            )
+        if unknown := [other for other in counts if other not in classes]:
+            note = f"Will not score the classes that the training file lacks: {some(unknown)}."
+            annotations.notes.append(note)
+    fullest = max(
+        (image for split in splits.values() for image in split.annotations.images),
+        key=lambda image: len(image.boxes),
+        default=None,
+    )
+    most_boxes = len(fullest.boxes) if fullest else 0
+    if fullest and most_boxes > MOST_BOXES:
+        problems.append(
+            f"{fullest.file} has {most_boxes:,} boxes, and the limit is {MOST_BOXES:,}. Cut such "
+            "images into tiles."
+        )
+    if problems:
+        raise InputError.of_all("The data cannot be used:", problems)
+
+    for split in splits.values():
+        fill_in_sizes(split.annotations, str(split.images))
+    used = None
+    if "val" not in splits:
+        used = hold_out.made_usable(train.annotations)
+        parts = {p: replace(train, annotations=used.part(train.annotations, p)) for p in PARTS}
+        splits = parts | {name: split for name, split in splits.items() if name == "test"}
+    _note_leaks(splits)
+    return Survey(splits, classes, most_boxes, used, skip_bad_images)
+
+
+def _files(split: Split) -> list[Path]:
+    return [split.images / image.file for image in split.annotations.images]
+
+
+def _note_leaks(splits: dict[str, Split]) -> None:
+    (_, train), *others = splits.items()
+    for _, split in others:
+        if leaked := copies_among(_files(split), _files(train)):
+            split.annotations.notes.append(
+                f"Its scores will be too high: train also has {len(leaked):,} of its "
+                f"{counted(len(split.annotations.images), 'image')}, byte for byte: "
+                f"{some([path.name for path in leaked])}."
+            )

@@ -1,0 +1,46 @@
+"""torch's private operators and flags that the fast paths use."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+BatchNorm = nn.modules.batchnorm._BatchNorm
+
+
+def reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Unlike a view, this may be changed in place at no cost to the backward pass."""
+    return torch.ops.aten._unsafe_view(x, shape)
+
+
+def convolve_with(conv: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """With `conv`'s geometry and padding mode, but these parameters."""
+    return conv._conv_forward(x, weight, bias)
+
+
+def fused_convolution(
+    conv: Any, x: Tensor, weight: Tensor, bias: Tensor, shortcut: Tensor | None
+) -> Tensor:
+    """relu(convolution + shortcut) in one pass of oneDNN, which overwrites `shortcut`."""
+    given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
+    if shortcut is None:
+        return torch.ops.mkldnn._convolution_pointwise(x, *given, "relu", [], None)
+    fused = torch.ops.mkldnn._convolution_pointwise_.binary
+    return fused(shortcut, x, *given, "add", 1.0, "relu", [], None)
+
+
+def cpu_attention_operator() -> Any:
+    """None in a torch that has no fused attention on the CPU."""
+    return getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+
+
+def is_compiled(module: nn.Module) -> bool:
+    return module._compiled_call_impl is not None
+
+
+def independent_sizes() -> AbstractContextManager[Any]:
+    """The compiler would assume that sizes which are equal in the first step are always so."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(use_duck_shape=False)  # type: ignore[attr-defined]

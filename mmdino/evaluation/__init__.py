@@ -1,5 +1,0 @@
-"""Metrics for the stock runner."""
-
-from mmdino.evaluation.coco import CocoMetric
-
-__all__ = ["CocoMetric"]

@@ -1,0 +1,88 @@
+"""A convolution, a shortcut and a ReLU, by the quickest way that the device has."""
+
+import threading
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmdino.compat.torch_ops import convolve_with, fused_convolution, reshaped
+from mmdino.models.backbones.tf32 import (
+    ConvolutionProduct,
+    convolutions_use_tf32,
+    products_use_tf32,
+)
+from mmdino.utils.runtime import is_compiling, is_cpu_autocast, is_eager_cpu
+
+
+def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> bool:
+    """oneDNN's fused ops, which torch's own compiler calls, have no gradient and no autocast."""
+    return (
+        is_eager_cpu(x)
+        and x.dtype == torch.float32
+        and conv.padding_mode == "zeros"
+        and not isinstance(conv.padding, str)
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+        and not any(tensor.requires_grad for tensor in (x, weight, bias))
+        and not is_cpu_autocast()
+    )
+
+
+def _is_gpu(x: Tensor) -> bool:
+    return x.is_cuda and not is_compiling()
+
+
+def _precisions_differ(x: Tensor) -> bool:
+    """Whether a product of `x` would be rounded otherwise than a convolution of it."""
+    if not _is_gpu(x) or x.dtype != torch.float32 or torch.is_autocast_enabled():
+        return False
+    return products_use_tf32() != convolutions_use_tf32()
+
+
+def _is_product(x: Tensor, conv: Any) -> bool:
+    plain = conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
+    if not plain or torch.jit.is_tracing():
+        return False
+    # cuDNN plans a convolution anew for each image size, which takes longer than running it.
+    if _is_gpu(x):
+        # Threads that each set and restored the precision flag would disturb one another.
+        return threading.current_thread() is threading.main_thread() or not _precisions_differ(x)
+    # oneDNN's gradient of a narrow, strided one overruns a buffer (uxlfoundation/oneDNN#6035).
+    return x.is_cpu and conv.stride != (1, 1) and conv.in_channels < 16
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+    """A 1x1 convolution, as (B, height, width, channels)."""
+    if conv.stride != (1, 1):
+        x = x[..., :: conv.stride[0], :: conv.stride[1]]
+    cells = x.permute(0, 2, 3, 1)
+    product: Any = ConvolutionProduct.apply if _precisions_differ(x) else F.linear
+    rows = product(cells.flatten(0, 2), weight.flatten(1), bias)
+    return reshaped(rows, (*cells.shape[:3], len(weight)))
+
+
+def _as_kernel(weight: Tensor) -> Tensor:
+    return weight.view(*weight.shape, 1, 1) if weight.dim() == 2 else weight
+
+
+def convolved(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+    """With `conv`'s geometry. The weight of a 1x1 convolution may be a matrix."""
+    if _is_product(x, conv):
+        return _product(x, weight, bias, conv).permute(0, 3, 1, 2)
+    return convolve_with(conv, x, _as_kernel(weight), bias)
+
+
+def rectified(
+    x: Tensor, weight: Tensor, bias: Tensor, conv: Any, shortcut: Tensor | None
+) -> Tensor:
+    """relu(convolution + shortcut). `shortcut` may be overwritten."""
+    if _is_product(x, conv):
+        out = _product(x, weight, bias, conv)
+        out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
+        return out.relu_().permute(0, 3, 1, 2)
+    if _can_fuse(x, weight, bias, conv) and (shortcut is None or not shortcut.requires_grad):
+        return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut)
+    out = convolved(x, weight, bias, conv)
+    return (out if shortcut is None else out.add_(shortcut)).relu_()

@@ -1,0 +1,148 @@
+"""The heads of the deformable models: a class layer and a box MLP for each layer."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmdino.config.options import Count, Epsilon, Whole, checked
+from mmdino.errors import InputError
+from mmdino.models.heads.base import PRIOR_LOGIT, SetHead
+from mmdino.models.layers.feed_forward import each_layer
+from mmdino.records import Decoded, Predictions
+from mmdino.registry import MODELS
+from mmdino.utils.plain import Plain
+from mmdino.utils.runtime import full_precision, widen
+
+_is_plain = Plain(nn.Sequential, nn.Linear, nn.ReLU)
+
+
+@MODELS.register_module()
+class DINOHead(SetHead):
+    """Predicts each layer's offsets from its anchors.
+
+    Args:
+        share_pred_layer: Whether all decoder layers share one class layer and one box MLP.
+        num_reg_fcs: The hidden layers of a box MLP.
+        logit_eps: The clamp of the inverse sigmoid, in predicting boxes.
+        decoder_layers: K. The detector supplies this and the next two.
+        scores_proposals: Whether there is one more branch, for the encoder's proposals.
+        first_size_bias: Where the first layer's size deltas start.
+        head: SetHead's arguments.
+    """
+
+    class_parts, other_parts = ("cls_branches",), ("reg_branches",)
+
+    @checked()
+    def __init__(
+        self,
+        share_pred_layer: bool = False,
+        num_reg_fcs: Whole = 2,
+        logit_eps: Epsilon = 1e-5,
+        decoder_layers: Count = 6,
+        scores_proposals: bool = True,
+        first_size_bias: float = 0.0,
+        **head: Any,
+    ) -> None:
+        super().__init__(**head)
+        self.decoder_layers, self.shared, self.logit_eps = (
+            decoder_layers,
+            share_pred_layer,
+            logit_eps,
+        )
+        width = self.embed_dims
+        classes, deltas = nn.Linear(width, self.cls_out_channels), nn.Linear(width, 4)
+        if self.use_sigmoid:
+            nn.init.constant_(classes.bias, PRIOR_LOGIT)
+        nn.init.zeros_(deltas.weight)
+        nn.init.zeros_(deltas.bias)
+        hidden = [m for _ in range(num_reg_fcs) for m in (nn.Linear(width, width), nn.ReLU())]
+        self.cls_branches = self._branches(classes, scores_proposals)
+        self.reg_branches = self._branches(nn.Sequential(*hidden, deltas), scores_proposals)
+        nn.init.constant_(deltas.bias[2:], first_size_bias)
+
+    def _branches(self, first: nn.Module, scores_proposals: bool) -> nn.ModuleList:
+        later = range(self.decoder_layers - 1)
+        branches = [first, *(first if self.shared else copy.deepcopy(first) for _ in later)]
+        return nn.ModuleList(branches + [copy.deepcopy(first)] * scores_proposals)
+
+    def classify(self, branch: int, hidden: Tensor) -> Tensor:
+        with full_precision(hidden.device):
+            return self.cls_branches[branch](widen(hidden))
+
+    def regress(self, branch: int, hidden: Tensor) -> Tensor:
+        with full_precision(hidden.device):
+            return self.reg_branches[branch](widen(hidden))
+
+    def is_rowwise(self, branch: int) -> bool:
+        """Whether this branch gives the same for a row, whichever others it is given."""
+        if (
+            type(self).classify is not DINOHead.classify
+            or type(self).regress is not DINOHead.regress
+        ):
+            return False
+        return _is_plain(self.cls_branches[branch], self.reg_branches[branch])
+
+    def predict_layers(self, decoded: Decoded) -> Predictions:
+        hidden = decoded.hidden
+        branches = range(self.decoder_layers - len(hidden), self.decoder_layers)
+        logits = _each(hidden, [self.cls_branches[index] for index in branches])
+        deltas = _each(hidden, [self.reg_branches[index] for index in branches])
+        return Predictions(logits, decoded.moved(deltas, self.logit_eps))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        # Loading would otherwise keep the last layer's values for all, without a word.
+        if self.shared:
+            for key, value in state_dict.items():
+                kind, _, rest = key.removeprefix(prefix).partition("_branches.")
+                layer, _, name = rest.partition(".")
+                if layer.isdigit() and 0 < int(layer) < self.decoder_layers:
+                    first = state_dict.get(f"{prefix}{kind}_branches.0.{name}", value)
+                    if not torch.equal(first, value):
+                        raise InputError(
+                            f"The checkpoint has a head for each layer ({key} differs from the "
+                            "first), but the model has one for all. See its share_pred_layer or "
+                            "with_box_refine."
+                        )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+@MODELS.register_module()
+class DeformableDETRHead(DINOHead):
+    """Takes DINOHead's arguments. Shared layers serve the proposals too."""
+
+    def _branches(self, first: nn.Module, scores_proposals: bool) -> nn.ModuleList:
+        if self.shared:
+            return nn.ModuleList([first] * (self.decoder_layers + scores_proposals))
+        return super()._branches(first, scores_proposals)
+
+
+def _each(hidden: Tensor, branches: Sequence[Any]) -> Tensor:
+    """Apply branch k to hidden[k], if possible as one batched product for each depth."""
+    if all(branch is branches[0] for branch in branches):
+        return each_layer(branches[0], hidden)
+    chains = [list(branch) if type(branch) is nn.Sequential else [branch] for branch in branches]
+    if not (_is_plain(*branches) and _are_alike(chains)):
+        return torch.stack([branch(x) for branch, x in zip(branches, hidden, strict=True)])
+    x = hidden.flatten(1, 2)
+    for layers in zip(*chains, strict=True):
+        if isinstance(layers[0], nn.Linear):
+            weights = torch.stack([layer.weight for layer in layers])
+            x = torch.baddbmm(torch.stack([layer.bias for layer in layers])[:, None], x, weights.mT)
+        else:
+            x = x.relu()
+    return x.unflatten(1, hidden.shape[1:3])
+
+
+def _are_alike(chains: Sequence[Sequence[Any]]) -> bool:
+    """Whether all are the same run of ReLUs and of linear layers that have a bias."""
+
+    def form(layer: Any) -> Any:
+        if type(layer) is nn.Linear and layer.bias is not None:
+            return layer.weight.shape
+        return "ReLU" if type(layer) is nn.ReLU else None
+
+    first, *others = ([form(layer) for layer in chain] for chain in chains)
+    return None not in first and all(other == first for other in others)

@@ -1,0 +1,6 @@
+"""Matching queries to boxes, batched over layers and images."""
+
+from mmdino.models.matching.assigner import HungarianAssigner
+from mmdino.models.matching.policy import LayerwiseMatching, Matched
+
+__all__ = ["HungarianAssigner", "LayerwiseMatching", "Matched"]

@@ -1,0 +1,5 @@
+"""Necks beyond mmdet's own, and the counts that any neck takes from its backbone."""
+
+from mmdino.models.necks.simple_pyramid import SimpleFeaturePyramid
+
+__all__ = ["SimpleFeaturePyramid"]

@@ -1,0 +1,43 @@
+"""The families of detectors, the configs that ship with them, and the way from one to a model."""
+
+from mmdino.zoo.configs import (
+    CONFIGS,
+    STOCK_CONFIGS,
+    hub_models,
+    load,
+    locate,
+    published,
+    test_pipeline,
+)
+from mmdino.zoo.deformable_detr import DEFORMABLE_DETR
+from mmdino.zoo.detr import DETR
+from mmdino.zoo.dino import DINO
+from mmdino.zoo.dn_deformable_detr import DN_DEFORMABLE_DETR
+from mmdino.zoo.dn_detr import DAB_DETR, DN_DETR
+from mmdino.zoo.family import FAMILIES, Family, family_of, register
+from mmdino.zoo.models import build, inner_detector, make_ours, stock_twin, with_registered_names
+
+__all__ = [
+    "CONFIGS",
+    "DAB_DETR",
+    "DEFORMABLE_DETR",
+    "DETR",
+    "DINO",
+    "DN_DEFORMABLE_DETR",
+    "DN_DETR",
+    "FAMILIES",
+    "STOCK_CONFIGS",
+    "Family",
+    "build",
+    "family_of",
+    "hub_models",
+    "inner_detector",
+    "load",
+    "locate",
+    "make_ours",
+    "published",
+    "register",
+    "stock_twin",
+    "test_pipeline",
+    "with_registered_names",
+]
