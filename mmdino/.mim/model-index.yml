@@ -4,3 +4,4 @@ Import:
   - configs/dn_detr/metafile.yml
   - configs/dino/metafile.yml
   - configs/deformable_detr/metafile.yml
+  - configs/conditional_detr/metafile.yml

@@ -1,5 +1,6 @@
 """The families of detectors, the configs that ship with them, and the way from one to a model."""
 
+from mmdino.zoo.conditional_detr import CONDITIONAL_DETR
 from mmdino.zoo.configs import (
     CONFIGS,
     STOCK_CONFIGS,
@@ -18,6 +19,7 @@ from mmdino.zoo.family import FAMILIES, Family, family_of, register
 from mmdino.zoo.models import build, inner_detector, make_ours, stock_twin, with_registered_names
 
 __all__ = [
+    "CONDITIONAL_DETR",
     "CONFIGS",
     "DAB_DETR",
     "DEFORMABLE_DETR",

@@ -1,6 +1,7 @@
 """Detectors wire the parts together, and speak mmdet's DetDataSample."""
 
 from mmdino.models.detectors.base import SetDetector
+from mmdino.models.detectors.conditional_detr import ConditionalDETR
 from mmdino.models.detectors.deformable_detr import DeformableDETR
 from mmdino.models.detectors.detr import DETR
 from mmdino.models.detectors.dino import DINO
@@ -8,4 +9,13 @@ from mmdino.models.detectors.dn_deformable_detr import DNDeformableDETR
 from mmdino.models.detectors.dn_detr import DNDETR
 from mmdino.models.detectors.wiring import Wiring
 
-__all__ = ["DETR", "DINO", "DNDETR", "DNDeformableDETR", "DeformableDETR", "SetDetector", "Wiring"]
+__all__ = [
+    "DETR",
+    "DINO",
+    "DNDETR",
+    "ConditionalDETR",
+    "DNDeformableDETR",
+    "DeformableDETR",
+    "SetDetector",
+    "Wiring",
+]
