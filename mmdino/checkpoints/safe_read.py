@@ -12,6 +12,8 @@ from mmdino.errors import InputError
 
 CONFIG_TEXT = "config_text"
 
+LFS_POINTER = b"version https://git-lfs"
+
 
 def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
     """The file's content. Config text, which mmengine would evaluate, moves to `CONFIG_TEXT`.
@@ -37,6 +39,9 @@ def read_checkpoint(path: Path, map_location: Any = "cpu") -> Any:
             ) from error
         except Exception as error:  # a damaged file fails with whatever its bytes lead to
             cause = str(error) or "it ends too soon"
+            file.seek(0)
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                cause = "it is a Git LFS pointer. Run `git lfs pull`"
             raise OSError(f"{path} is damaged or is not a checkpoint: {cause}") from error
 
 

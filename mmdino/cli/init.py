@@ -2,9 +2,10 @@
 
 import os
 import shlex
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 SPLITS = ("train", "val", "test")
 VAL_SHARE = 0.2
@@ -14,6 +15,15 @@ def _absolute(path: str) -> Path:
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
+class _Once(Action):
+    """argparse would keep the last of several files, and drop the others in silence."""
+
+    def __call__(self, parser: ArgumentParser, args: Namespace, value: Any, *_: Any) -> None:  # type: ignore[override]
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{self.option_strings[0]} takes one path. Merge the exports first.")
+        setattr(args, self.dest, value)
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("data_dir", type=_absolute, help="an export of Roboflow, CVAT, Label Studio or COCO")
@@ -21,9 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--preset",
         choices=["r50", "small"],
-        default="r50",
         help="r50 starts from COCO weights and needs a GPU, or many hours; small suits a CPU, but "
-        "has no COCO weights (r50)",
+        "has no COCO weights (that of the run given as --weights, or else r50)",
     )
     add(
         "--weights",
@@ -37,9 +46,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="mirror half of the training images (yes, unless class names tell left from right)",
     )
     for split in SPLITS:
-        add(f"--{split}", type=Path, metavar="FILE", help=f"the {split} annotations")
-        add(f"--{split}-images", type=Path, metavar="DIR", help=f"the {split} images")
-    add("--images", type=Path, metavar="DIR", help="the images of every split")
+        add(f"--{split}", type=Path, action=_Once, metavar="FILE", help=f"the {split} annotations")
+        add(f"--{split}-images", type=Path, action=_Once, metavar="DIR", help=f"the {split} images")
+    add("--images", type=Path, action=_Once, metavar="DIR", help="the images of every split")
     add("--val-share", type=float, help=f"to hold out if there is no val file ({VAL_SHARE})")
     add("--skip-bad-images", action="store_true", help="leave out missing and broken images")
     add("--no-estimate", action="store_true", help="do not time a few steps of the model")
@@ -78,9 +87,10 @@ def run(args: Namespace) -> None:
     print(data.describe())
     for assumption in start.converted.assumed if start else ():
         print(f"{args.weights} does not record it, so this assumes {assumption}.")
-    plan = make_plan(args.preset, data, start, args.paper_losses, args.flip)
+    preset = args.preset or (start and start.converted.config.get("init_preset")) or "r50"
+    plan = make_plan(preset, data, start, args.paper_losses, args.flip)
     write_config(out, plan, data)
     print(*plan.said, sep="\n", flush=True)
-    print(describe_machine(out, args.preset, plan, data, timed=not args.no_estimate))
+    print(describe_machine(out, preset, plan, data, timed=not args.no_estimate))
     print(f"Wrote {name} and {own_folder(Path(name))}{os.sep}, which belong together. Next:")
     print(f"    mmdino train {shlex.quote(name)}")

@@ -52,13 +52,25 @@ def wrong_box_format(images: Sequence[ImageInfo]) -> list[str]:
             f"The boxes look like centres and sizes (cx, cy, width, height): {as_sizes} {past:,} "
             f"of {count:,} end outside their image."
         ]
+    if is_pattern and 10 * _misfits(low, low + extent, size[:, ::-1], SLACK) < past:
+        return [
+            f"The boxes look like (y, x, height, width): {as_sizes} {past:,} of {count:,} end "
+            "outside their image, and would fit if it were on its side."
+        ]
+    reach = (low + extent).max(0)
+    in_a_corner = (reach > 70).all() and (reach <= 100 + SLACK).all() and size.min() >= 200
+    if count >= 2 * ENOUGH and in_a_corner and np.isfinite(size).all():
+        return [
+            f"All {count:,} boxes lie within 100 pixels of the top left corner, so they look like "
+            "percentages. Multiply them by a hundredth of their image's size."
+        ]
     return []
 
 
 def _fault(box: Box, size: tuple[float, float]) -> str | None:
     x, y, width, height = box.xywh
     if width <= 0 or height <= 0:
-        return "with no width or height"
+        return "with no width or height" if min(width, height) == 0 else "of a negative size"
     if x >= size[0] or y >= size[1] or x + width <= 0 or y + height <= 0:
         return "wholly outside the image"
     return None

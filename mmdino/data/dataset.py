@@ -25,7 +25,7 @@ class CocoDataset(StockCocoDataset):
     Args:
         split: Use one part of the file, as in `dict(part="val", val_share=0.2)`. An image's name
             decides its part, unless a list `always_train` or `always_val` has it.
-        bare_names: Drop the folders from the file's image names.
+        keep_folders: Drop all but this many of the last folders from the file's image names.
         skip_bad_images: Leave out the images that are missing, broken or of the wrong size.
         known_classes: Stop if the file has boxes of a class that is neither one of these nor in
             `metainfo.classes`. By default such boxes are left out.
@@ -37,7 +37,7 @@ class CocoDataset(StockCocoDataset):
         self,
         *args: Any,
         split: Mapping[str, Any] | None = None,
-        bare_names: bool = False,
+        keep_folders: int | None = None,
         skip_bad_images: bool = False,
         known_classes: Sequence[str] | None = None,
         lazy_init: bool = False,
@@ -45,7 +45,7 @@ class CocoDataset(StockCocoDataset):
     ) -> None:
         super().__init__(*args, lazy_init=True, **options)
         self.split, self.known_classes = split, known_classes
-        self.bare_names, self.skip_bad_images = bare_names, skip_bad_images
+        self.keep_folders, self.skip_bad_images = keep_folders, skip_bad_images
         classes = self._metainfo.get("classes")
         self.lists_classes = classes is not None
         if classes is not None:
@@ -91,8 +91,8 @@ class CocoDataset(StockCocoDataset):
 
     def _read(self) -> Annotations:
         annotations = read_annotations(self.ann_file, self.backend_args)
-        if self.bare_names:
-            drop_folders(annotations)
+        if self.keep_folders is not None:
+            drop_folders(annotations, self.keep_folders)
         if self.split is not None:
             annotations = take_part(annotations, self.split)
         if self.skip_bad_images:

@@ -20,6 +20,7 @@ NOT_IMAGES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 OPENCV_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "SUN", "WEBP")
 RARE_COMPRESSIONS = ("lzma", "webp", "zstd")  # OpenCV's TIFF reader lacks them, and complains
 DAMAGED = "empty, cut short or not an image"
+HEIC = "in HEIC format, which cannot be read. Convert it to JPEG"
 
 
 class UnreadableImage(InputError):
@@ -123,7 +124,7 @@ def decode(content: bytes, header: Header | None) -> Pixels:
     """The first page, not turned by EXIF. A fourth channel is alpha only if the header says so."""
     if header is None:
         if (pixels := _by_opencv(content)) is None:
-            raise UnreadableImage(DAMAGED)
+            raise UnreadableImage(HEIC if content[4:11] in (b"ftyphei", b"ftypmif") else DAMAGED)
         return pixels
     # OpenCV multiplies an 8-bit TIFF's colours by its alpha, and drops a grey image's alpha.
     has_byte_alpha = header.alpha and not header.deep

@@ -1,7 +1,9 @@
 """Fit annotations to the image files that they name. The data set and `init` do it alike."""
 
 import os
-from pathlib import PurePosixPath
+from pathlib import Path
+from unicodedata import normalize
+from urllib.parse import unquote
 
 from mmdino.data.annotations import Annotations, ImageInfo
 from mmdino.data.box_checks import wrong_box_format
@@ -9,17 +11,31 @@ from mmdino.data.image_checks import Expected, check_images, upright_size
 from mmdino.errors import InputError
 
 
+def locate(folder: str, name: str) -> str:
+    """Tools write a name with a URL's escapes, and macOS an accent as a letter of its own."""
+    path = os.path.join(folder, name)  # noqa: PTH118  (may be a URL)
+    if (name.isascii() and "%" not in name) or "://" in path:
+        return path
+    forms = [normalize(form, text) for text in (name, unquote(name)) for form in ("NFC", "NFD")]
+    paths = (path, *(str(Path(folder, form)) for form in forms))
+    return next(filter(os.path.exists, paths), path)
+
+
 def path_of(image: ImageInfo, folder: str) -> str:
-    return os.path.join(folder, image.file)  # noqa: PTH118  (may be a URL)
+    return locate(folder, image.file)
 
 
-def drop_folders(annotations: Annotations) -> None:
-    """Label Studio can write the paths of its own server."""
-    images = [p._replace(file=PurePosixPath(p.file).name) for p in annotations.images]
+def tail(name: str, folders: int) -> str:
+    return "/".join(name.lstrip("/").split("/")[-folders - 1 :])
+
+
+def drop_folders(annotations: Annotations, kept: int) -> None:
+    """All but the last `kept` of each name. Label Studio can write the paths of its own server."""
+    images = [image._replace(file=tail(image.file, kept)) for image in annotations.images]
     if len({image.file for image in images}) < len(images):
         raise InputError(
             f"{annotations.path} has images of one name in several folders, so they cannot be "
-            "found by their names alone."
+            "found without those folders."
         )
     annotations.images = images
 

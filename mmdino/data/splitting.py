@@ -1,20 +1,19 @@
 """Hold out validation images by their names, so that none moves when the file changes."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import unquote
 
-from mmdino.data.annotations import Annotations
+from mmdino.data.annotations import Annotations, as_name
 from mmdino.errors import InputError, some
 
 PARTS = ("train", "val")
-
-
-def _photo(file: str) -> str:
-    """Roboflow names its augmented copies of one photo NAME.rf.HASH.jpg."""
-    return file.split(".rf.")[0]
+SUFFIXES = re.compile(r"([._](jpe?g|png|bmp|tiff?|webp|avif|gif))+$", re.IGNORECASE)
+FEW_NAMES = 20
 
 
 def _draw(photo: str) -> float:
@@ -30,22 +29,29 @@ class HoldOut:
         val_share: The chance that an image is.
         always_train: Names of images that are not, whatever their chance.
         always_val: Names of images that are.
+        by_folder: Whether an image's folders count as part of its name.
     """
 
     val_share: float
     always_train: Collection[str] = ()
     always_val: Collection[str] = ()
+    by_folder: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.val_share, float) and 0 < self.val_share < 1):
             raise InputError(f"val_share must be between 0 and 1, not {self.val_share!r}.")
 
+    def photo(self, file: str) -> str:
+        """What another export leaves of a name. Roboflow's copies are NAME_jpg.rf.HASH.jpg."""
+        name = as_name(unquote(file if self.by_folder else file.rpartition("/")[2]))
+        return SUFFIXES.sub("", name.split(".rf.")[0])
+
     def part(self, annotations: Annotations, name: str) -> Annotations:
         if name not in PARTS:
             raise InputError(f"The part of a split is 'train' or 'val', not {name!r}.")
-        fixed = dict.fromkeys(map(_photo, self.always_train), False)
-        fixed |= dict.fromkeys(map(_photo, self.always_val), True)
-        photos = (_photo(image.file) for image in annotations.images)
+        fixed = dict.fromkeys(map(self.photo, self.always_train), False)
+        fixed |= dict.fromkeys(map(self.photo, self.always_val), True)
+        photos = (self.photo(image.file) for image in annotations.images)
         held = (fixed.get(photo, _draw(photo) < self.val_share) for photo in photos)
         pairs = zip(annotations.images, held, strict=True)
         images = [image for image, is_held in pairs if is_held == (name == "val")]
@@ -56,16 +62,20 @@ class HoldOut:
 
     def made_usable(self, annotations: Annotations) -> "HoldOut":
         """With exceptions where chance leaves a class, `train` or `val` with too little."""
-        classes = _classes_by_photo(annotations)
+        photos = {self.photo(image.file) for image in annotations.images}
+        by_folder = replace(self, by_folder=True)
+        paths = {by_folder.photo(image.file) for image in annotations.images}
+        if len(photos) < FEW_NAMES and 2 * len(photos) <= len(paths):  # as in scene_1/rgb.png
+            return by_folder.made_usable(annotations)
+        classes = self._classes_by_photo(annotations)
         if len(classes) < 2:
             raise InputError(
                 f"{annotations.path} has boxes in fewer than two photos, so none can be held out."
             )
-        held = _classes_by_photo(self.part(annotations, "val"))
+        held = self._classes_by_photo(self.part(annotations, "val"))
         trained = Counter(name for photo in classes if photo not in held for name in classes[photo])
-        photos = {_photo(image.file) for image in annotations.images}
         to_train, to_val = (
-            [photo for photo in map(_photo, names) if photo in photos]
+            [photo for photo in map(self.photo, names) if photo in photos]
             for names in (self.always_train, self.always_val)
         )
         for photo in sorted(held, key=_draw, reverse=True):
@@ -76,7 +86,16 @@ class HoldOut:
         if not held:
             spare = [photo for photo in classes if all(trained[n] > 1 for n in classes[photo])]
             to_val.append(min(spare or classes, key=_draw))
-        return HoldOut(self.val_share, [p for p in to_train if p not in to_val], to_val)
+        to_train = [photo for photo in to_train if photo not in to_val]
+        return replace(self, always_train=to_train, always_val=to_val)
+
+    def _classes_by_photo(self, annotations: Annotations) -> dict[str, set[str]]:
+        classes = defaultdict(set)
+        for image in annotations.images:
+            for box in image.boxes:
+                if not box.crowd:
+                    classes[self.photo(image.file)].add(box.name)
+        return dict(classes)
 
 
 def take_part(annotations: Annotations, split: Mapping[str, Any]) -> Annotations:
@@ -87,17 +106,8 @@ def take_part(annotations: Annotations, split: Mapping[str, Any]) -> Annotations
     except (KeyError, TypeError) as error:
         raise InputError(
             f"The split of {annotations.path} takes a part, a val_share and, if need be, "
-            f"always_train and always_val. It has {some(split)}."
+            f"always_train, always_val and by_folder. It has {some(split)}."
         ) from error
     if not any(image.boxes for image in annotations.images):
         return annotations  # test images, given in place of the file that was split
     return hold_out.part(annotations, name)
-
-
-def _classes_by_photo(annotations: Annotations) -> dict[str, set[str]]:
-    classes = defaultdict(set)
-    for image in annotations.images:
-        for box in image.boxes:
-            if not box.crowd:
-                classes[_photo(image.file)].add(box.name)
-    return dict(classes)

@@ -36,9 +36,9 @@ def test_slow_steps_are_worked_out_and_not_run(init, tmp_path, monkeypatch, slow
     monkeypatch.setattr(duration, "_sample", sample)
     export, start = Export(tmp_path / "data", count=20), write_tiny_model(tmp_path / "start")
     _, said = init(export.folder, "--weights", start, estimate=True)
-    assert "2,007 steps" in said  # of 2.5 times `slowness` seconds, and little validation
+    assert "2,000 steps" in said  # of 2.5 times `slowness` seconds, and little validation
     assert f"about {expected}" in said and max(steps) < max(0.5, 1.1 * slowness)
-    assert "meant for a GPU" in said and "--preset small --weights detr-r50" in said
+    assert "meant for a GPU" in said and "add --force --preset small" in said
 
 
 def test_the_small_preset_says_that_it_has_no_coco_weights(init, export):

@@ -67,7 +67,7 @@ def test_nothing_is_overwritten_or_guessed(init, refusal, export, tmp_path):
     assert "exists" in refusal(export.folder) and (tmp_path / "my.py").read_text() == "mine"
     shutil.copy(export.file, export.folder / "second.json")
     assert "Cannot tell which split" in refusal(export.folder, "--force")
-    shutil.copytree(export.images, export.folder / "masks")
+    shutil.copytree(export.images, export.folder / "photos")
     flags = "--force", "--train", "all.json", "--val", "second.json"
     assert "could be those in" in refusal(export.folder, *flags)
     assert "Its scores will be too high" in init(export.folder, *flags, "--images", "images")[1]
@@ -91,8 +91,8 @@ def test_sizes_follow_the_data(init, export):
     ("name", "classes", "images"),
     [
         ("bccd", 3, (205, 87, 72)),
-        ("roboflow_chess", 13, (23, 6, 6)),
-        ("label_studio", 8, (10, 1, 1)),
+        ("roboflow_chess", 13, (22, 7, 7)),
+        ("label_studio", 8, (9, 2, 2)),
     ],
 )
 def test_real_exports(init, name, classes, images):
@@ -273,7 +273,7 @@ def test_the_small_preset_on_bccd_is_the_shipped_one(init):
     config, _ = init(shared("data", "bccd"), "--preset", "small")
     preset = zoo.load(PRESETS["small"].config)
     preset.model.bbox_head.num_classes, preset.model.test_cfg.max_per_img = 3, 100
-    data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes"}
+    data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes", "init_preset"}
 
     def without_data(value):
         if isinstance(value, dict):

@@ -81,3 +81,25 @@ def test_exceptions_give_both_parts_boxes_and_outlive_another_init(init, tmp_pat
     config, _ = init(Export(tmp_path / "data", count=40).folder, "--force")
     assert train <= names(config, "train") and val <= names(config, "val")
     assert config.hold_out.val_share == share
+
+
+def test_no_image_moves_when_an_export_changes_its_folder_or_format():
+    content = json.loads(shared("data", "bccd", "annotations", "train.json").read_bytes())
+
+    def held(name):
+        images = [
+            x | {"file_name": name.format(Path(x["file_name"]).stem)} for x in content["images"]
+        ]
+        annotations = parse_annotations("all.json", content | {"images": images})
+        return [image.id for image in HoldOut(0.2).part(annotations, "val").images]
+
+    assert held("{}.jpg") == held("images/{}.PNG") == held("{}_jpg.rf.0a1b.jpg") != []
+
+
+def test_copies_of_an_image_stay_on_one_side(init, tmp_path):
+    export = Export(tmp_path / "data", count=40)
+    for n in range(1, 11):
+        (export.images / f"{n + 10}.jpg").write_bytes((export.images / f"{n}.jpg").read_bytes())
+    config, said = init(export.folder)
+    train, val = ({Path(p).read_bytes() for p in paths(config, s)} for s in ("train", "val"))
+    assert val and not train & val and "too high" not in said

@@ -1,6 +1,7 @@
 """Detect in many files, so that a bad one costs only itself and nothing that was done is lost."""
 
 import errno
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -27,6 +28,9 @@ class Batch:
         self.detector, self.listing, self.out, self.explain = detector, listing, out, explain
         self.report = Report(detector.classes, detector.category_ids)
         self.done = self.saved = 0  # files, and images
+        self._suffixes: dict[Path, set[str]] = defaultdict(set)
+        for entry in listing.images:
+            self._suffixes[entry.name.with_suffix("")].add(entry.name.suffix)
 
     def run(self, is_stopped: Callable[[], object]) -> None:
         self._save()
@@ -76,13 +80,15 @@ class Batch:
         found = self.detector(source)
         self.report.add(entry.path, page, found)
         tag = f"_page{page}" if page else ""
+        if len(self._suffixes[entry.name.with_suffix("")]) > 1:
+            tag = f"_{entry.name.suffix[1:]}{tag}"
         _write(found.draw(), self.out / entry.name, tag)
         if self.explain:
             _write(self.detector.explain(source), self.out / entry.name, f"{tag}_explained")
 
 
 def _write(picture: Image.Image, path: Path, tag: str) -> None:
-    """Images of two folders, or of two formats, may share a name."""
+    """Images of two folders may share a name."""
     names = (f"{path.stem}{f'_{n}' if n > 1 else ''}{tag}.jpg" for n in count(1))
     target = next(free for name in names if not (free := path.with_name(name)).exists())
     try:

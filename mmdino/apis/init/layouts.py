@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from mmdino.data.annotations import Annotations
-from mmdino.data.image_files import drop_folders
+from mmdino.data.image_files import drop_folders, locate, tail
 from mmdino.data.reader import collector_paused, load_json, parse_annotations, read_annotations
 from mmdino.errors import InputError, counted, some
 
@@ -19,17 +19,19 @@ WORDS = {
     "test": ("test", "testing"),
 }
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
+PHOTOS = {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures", "rgb"}
+NOT_PHOTOS = {"annotations", "depth", "gt", "label", "labels", "mask", "masks", "seg", "thumbnails"}
 DEPTH = 3
 COCO_KEYS = re.compile(rb'"(images|annotations|categories)"')
 SAMPLES = 40
-NAME_THEM = "Name the files with --train, --val and --test."
+NAME_THEM = "Name one file for each split with --train, --val and --test."
 
 
 @dataclass
 class Split:
     annotations: Annotations
     images: Path
-    bare_names: bool = False  # whether the images were found without the file's folders
+    keep_folders: int | None = None  # of each name, if the images were found by the ends of those
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -67,9 +69,11 @@ def _read_if_boxes(file: Path) -> Annotations | str:
         return "with no 'images'"
     entries = content.get("annotations")
     if not (isinstance(entries, list) and entries):
-        return "with no list of 'annotations'"
+        return "with no 'annotations'"
     if not any(isinstance(entry, dict) and entry.get("bbox") for entry in entries):
         return "whose annotations have no 'bbox'"
+    if all(isinstance(entry, dict) and entry.get("score", 1) != 1 for entry in entries):
+        return "whose boxes have scores, as detections do (to use one, give it as --train or --val)"
     return parse_annotations(str(file), content)
 
 
@@ -119,42 +123,57 @@ def _by_split(found: Mapping[str | None, list[Annotations]]) -> dict[str, Annota
     return {split: found[split][0] for split in WORDS if split in found}
 
 
+def _fitness(folder: Path, file: Path, root: Path) -> tuple[int, ...]:
+    """How well a folder's name and place suit the file's images. Masks often share their names."""
+    inner = folder.relative_to(root).parts if folder.is_relative_to(root) else (folder.name,)
+    words = set(re.findall("[a-z]+", " ".join(inner).lower()))
+    split, wanted = _split_of(folder, root), _split_of(file, root)
+    is_photos = not words & NOT_PHOTOS
+    is_named = bool(words & PHOTOS) or (len(inner) == 1 and split is not None)
+    is_usual = is_photos and (is_named or folder == file.parent)
+    nearness = len(os.path.commonpath([folder, file])) if is_usual else 0
+    return split in (wanted, None), is_usual, is_photos, split == wanted, nearness
+
+
+def _best_folder(file: Path, names: list[str], root: Path, folders: list[Path]) -> Path | None:
+    found = {
+        folder: paths
+        for folder in folders
+        if (paths := [p for name in names if (p := Path(locate(str(folder), name))).is_file()])
+    }
+    most = max(map(len, found.values()), default=0)
+    ranks = {
+        folder: (*_fitness(paths[0].parent, file, root), 2 * len(paths) > most)
+        for folder, paths in found.items()
+    }
+    best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
+    if len({found[folder][0].resolve() for folder in best}) > 1:
+        raise InputError(
+            f"The images of {file} could be those in {some(best)}. Name the folder with "
+            "--images, or with --train-images and its kin."
+        )
+    return best[0] if best else None
+
+
 def _find_images(annotations: Annotations, root: Path, folders: list[Path]) -> Split:
     file = Path(annotations.path)
     sample = [p.file for p in annotations.images[:: len(annotations.images) // SAMPLES + 1]]
     if all(Path(name).is_absolute() and Path(name).exists() for name in sample):
         return Split(annotations, folders[0])
-    # Label Studio can write the paths of its own server.
-    for bare in (False, True):
-        names = [PurePosixPath(name).name if bare else name for name in sample]
-        ranks = {
-            folder: (
-                _split_of(folder / names[0], root) == _split_of(file, root),
-                sum((folder / name).is_file() for name in names),
-                len(os.path.commonpath([folder, file])),
+    if folder := _best_folder(file, sample, root, folders):
+        return Split(annotations, folder)
+    # The names may be paths on another machine, of which only the end is left.
+    for kept in reversed(range(max(name.count("/") for name in sample))):
+        if folder := _best_folder(file, [tail(name, kept) for name in sample], root, folders):
+            annotations.notes.append(
+                f"Found the images by the ends of their paths: {sample[0]} is not there."
             )
-            for folder in folders
-        }
-        ranks = {folder: rank for folder, rank in ranks.items() if rank[1]}
-        best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
-        if len({(folder / names[0]).resolve() for folder in best}) > 1:
-            raise InputError(
-                f"The images of {file} could be those in {some(best)}. Name the folder with "
-                "--images, or with --train-images and its kin."
-            )
-        if best:
-            return _by_bare_names(annotations, best[0]) if bare else Split(annotations, best[0])
+            drop_folders(annotations, kept)
+            return Split(annotations, folder, kept)
     raise InputError(
         f"The images of {file}, such as {some(sample, 2)}, are not in {folders[0]} or below it. "
         "Name their folder with --images, or with --train-images and its kin."
     )
-
-
-def _by_bare_names(annotations: Annotations, folder: Path) -> Split:
-    note = f"Found the images by their names alone: {annotations.images[0].file} is not there."
-    annotations.notes.append(note)
-    drop_folders(annotations)
-    return Split(annotations, folder, bare_names=True)
 
 
 def find_splits(

@@ -17,6 +17,7 @@ FOR_A_CPU = (
     "    --preset small --weights detr-r50   for everyday photos, where COCO weights matter most\n"
     "    --preset small                      for other images; it is the quickest"
 )
+WITH_WEIGHTS = "That preset is meant for a GPU. To train here, add --force --preset small."
 
 
 def spoken(seconds: float) -> str:
@@ -40,4 +41,5 @@ def describe_machine(config: Path, preset: str, plan: Plan, data: Survey, timed:
             text += f" Training will take {duration}, judging by a few timed steps."
         except torch.cuda.OutOfMemoryError:
             text += " A trial step did not fit in its free memory: lower the batch or image size."
-    return f"{text}\n{FOR_A_CPU}" if device.type == "cpu" and preset != "small" else text
+    advice = FOR_A_CPU if plan.start is None else WITH_WEIGHTS
+    return f"{text}\n{advice}" if device.type == "cpu" and preset != "small" else text

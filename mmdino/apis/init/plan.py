@@ -42,6 +42,7 @@ def make_plan(
         if pipelines.is_grey(start.converted.config):
             pipelines.load_as_grey(base)
         model = f"{base.model.type.removeprefix('mmdino.')} from {start.name}."
+    base.init_preset = preset_name  # for a later `init` from this run's weights
     if paper_losses:
         use_paper_losses(base)
     losses = "the paper's" if paper_losses else "the fast recipe's"

@@ -1,10 +1,11 @@
 """Check an export's splits against each other and against their images."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmdino.apis.init.layouts import Split
-from mmdino.data.image_files import check_files, fill_in_sizes
+from mmdino.data.image_files import check_files, fill_in_sizes, path_of
 from mmdino.data.repeats import copies_among
 from mmdino.data.splitting import PARTS, HoldOut
 from mmdino.errors import InputError, counted, some
@@ -30,6 +31,8 @@ class Survey:
                 f"{annotations.path} and {split.images}"
             )
             lines += [f"    {note}" for note in annotations.remarks()]
+            if empty := sum(not image.boxes for image in annotations.images):
+                lines.append(f"    Takes {counted(empty, 'image')} with no boxes for background.")
         counts = self.splits["train"].annotations.counts()
         listed = some([f"{name} ({counts[name]:,})" for name in self.classes], 100)
         return "\n".join(
@@ -48,6 +51,9 @@ def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -
     if problems:
         problems.append("--skip-bad-images would leave those images out.")
     classes = tuple(train.annotations.categories)
+    spellings = Counter(name.casefold() for name in classes)
+    if alike := [repr(name) for name in classes if spellings[name.casefold()] > 1]:
+        train.annotations.notes.append(f"These differ only in case, and stay apart: {some(alike)}.")
     for name, split in list(splits.items()):
         annotations, counts = split.annotations, split.annotations.counts()
         try:
@@ -82,15 +88,28 @@ def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -
         fill_in_sizes(split.annotations, str(split.images))
     used = None
     if "val" not in splits:
-        used = hold_out.made_usable(train.annotations)
-        parts = {p: replace(train, annotations=used.part(train.annotations, p)) for p in PARTS}
-        splits = parts | {name: split for name, split in splits.items() if name == "test"}
+        used = _keeping_copies_together(hold_out.made_usable(train.annotations), train)
+        splits = _parts(train, used) | {
+            name: split for name, split in splits.items() if name == "test"
+        }
     _note_leaks(splits)
     return Survey(splits, classes, most_boxes, used, skip_bad_images)
 
 
-def _files(split: Split) -> list[Path]:
-    return [split.images / image.file for image in split.annotations.images]
+def _files(split: Split) -> dict[Path, str]:
+    """Each image's path, and its name in the annotations."""
+    return {Path(path_of(x, str(split.images))): x.file for x in split.annotations.images}
+
+
+def _parts(whole: Split, hold_out: HoldOut) -> dict[str, Split]:
+    return {p: replace(whole, annotations=hold_out.part(whole.annotations, p)) for p in PARTS}
+
+
+def _keeping_copies_together(hold_out: HoldOut, whole: Split) -> HoldOut:
+    train, val = map(_files, _parts(whole, hold_out).values())
+    copies = [val[path] for path in copies_among(val, train)]
+    always_train = [*hold_out.always_train, *copies]
+    return replace(hold_out, always_train=always_train).made_usable(whole.annotations)
 
 
 def _note_leaks(splits: dict[str, Split]) -> None:

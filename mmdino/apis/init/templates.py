@@ -109,8 +109,8 @@ def _dataset_options(data: Survey, name: str) -> Iterator[str]:
     yield "ann_file=" + (repr(file) if Path(file).is_absolute() else f"data_root + {'/' + file!r}")
     if data.hold_out and name != "test":
         yield f"split=dict(hold_out, part={name!r})"
-    if split.bare_names:
-        yield "bare_names=True"
+    if split.keep_folders is not None:
+        yield f"keep_folders={split.keep_folders}"
     if data.skips_bad_images:
         yield "skip_bad_images=True"
 
@@ -125,8 +125,9 @@ def user_text(plan: Plan, data: Survey, folder: Path) -> str:
     if data.hold_out:
         options = asdict(data.hold_out)
         share = f"val_share={options.pop('val_share')!r}"
+        by_folder = ["by_folder=True"] * options.pop("by_folder")
         lists = [f"{key}={_names(tuple(names))}" for key, names in options.items() if names]
-        text += HOLD_OUT.format(", ".join([share, *lists]))
+        text += HOLD_OUT.format(", ".join([share, *by_folder, *lists]))
     for stage in STAGES:
         lines = _dataset_options(data, stage if stage in data.splits else "val")
         text += LOADER.format(stage=stage, options="".join(f"        {x},\n" for x in lines))
