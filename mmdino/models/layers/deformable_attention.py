@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mmdino.config.options import Amount, Count, Share, checked, path_of, wrong
 from mmdino.models.layers.dense_attention import check_heads
+from mmdino.models.layers.dropout import dropout
 from mmdino.models.layers.linear import Linear
 from mmdino.ops import Layout, packed_deformable_attention
 from mmdino.registry import MODELS
@@ -87,4 +88,4 @@ class DeformableAttention(nn.Module):
         # Autocast would cast the query once for each layer that reads it.
         offsets, logits = self.aim(query.to(value.dtype))
         mixed = packed_deformable_attention(value, layout, offsets, logits, anchors, self.points)
-        return F.dropout(self.output_proj(mixed), self.dropout, self.training)
+        return dropout(self.output_proj(mixed), self.dropout, self.training)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mmdino.config.options import Amount, Bounds, Count, Options, Share, checked
 from mmdino.config.slots import StockSlot
-from mmdino.models.layers.dropout import in_series, probability_in
+from mmdino.models.layers.dropout import Dropout, in_series, probability_in
 from mmdino.models.layers.linear import Linear
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
@@ -20,7 +20,7 @@ from mmdino.utils.plain import Plain
 # Modules that treat each row of their input alone, and alike.
 ROWWISE = (
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Linear, Linear, nn.LayerNorm, nn.Dropout),
-    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.GELU, nn.SiLU, nn.ELU, LayerScale),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.GELU, nn.SiLU, nn.ELU, LayerScale, Dropout),
 )
 _is_linear = Plain(Linear)
 
@@ -119,4 +119,4 @@ def each_layer(module: nn.Module, hidden: Tensor) -> Tensor:
 
 
 def _dropout(probability: float) -> list[nn.Module]:
-    return [nn.Dropout(probability)] if probability else []
+    return [Dropout(probability)] if probability else []
