@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import torch
 
@@ -41,6 +42,11 @@ def _same_start():
     # mmengine collects garbage for each data set that it builds, which a growing heap makes slow.
     gc.collect()
     gc.freeze()
+
+
+def pytest_sessionstart():
+    # A shell starts its background jobs deaf to Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionfinish():

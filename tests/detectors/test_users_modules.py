@@ -33,6 +33,8 @@ CONFIGS = {
 
 
 def assert_same_as_stock(kind, change, after_loading=False):
+    # Some draws put one activation within rounding of a kink, where the gradient jumps.
+    torch.manual_seed(1)
     stock, ours = build(CONFIGS[kind]()), build(CONFIGS[kind](), f"mmdino.{kind}")
     for model in () if after_loading else (stock, ours):
         change(model)

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mmdino.checkpoints.safe_read import CONFIG_TEXT
+from mmdino.models.layers import DeformableAttention, DenseAttention, FeedForward
 from mmdino.registry import MODELS
 
 Settings = dict[str, Any]
 UNSET: Any = type("Unset", (), {"__repr__": lambda _: "unset"})()
 LONGEST_VALUE = 60
+ATTENTIONS: list[Any] = [DeformableAttention, DenseAttention]
 # These say where files are. A moved folder changes them, and the data is compared by content.
 LOCATIONS = {"data_root", "ann_file", "data_prefix", "backend_args", "outfile_prefix", "_scope_"}
 # Types that stand for each other.
@@ -99,7 +101,7 @@ def _is_default(key: str, part: Settings, name: str, value: Any) -> bool:
         # A detector may give our own parts other defaults than their classes have.
         kinds = [] if "." in (kind := str(part["type"])) else [MODELS.parent.get(kind)]
     else:
-        kinds = list(MODELS.module_dict.values()) if key.endswith(("attn_cfg", "ffn_cfg")) else []
+        kinds = ATTENTIONS if key.endswith("attn_cfg") else [FeedForward] * key.endswith("ffn_cfg")
     options = (inspect.signature(kind).parameters.get(name) for kind in filter(None, kinds))
     defaults = [o.default for o in options if o is not None and o.default is not o.empty]
     return bool(defaults) and all(
