@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from mmdino.models.layers import FeedForward
 from mmdino.models.layers.dropout import dropout
 
 SHAPE = (999, 1001)
@@ -28,3 +29,16 @@ def test_a_recomputed_layer_draws_the_same_mask():
 def test_nothing_is_dropped_in_evaluation():
     x = torch.rand(SHAPE)
     assert torch.equal(dropout(x, 0.5, False), x)
+
+
+def test_the_fused_hidden_layer_equals_the_modules_one_by_one():
+    ffn, x = FeedForward(64, 128, ffn_drop=0.3), torch.randn(2, 600, 64, requires_grad=True)
+    results = []
+    for run in (ffn, ffn.layers):
+        torch.manual_seed(1)
+        output = run(x)
+        results.append(
+            [output, *torch.autograd.grad(output.square().mean(), [x, *ffn.parameters()])]
+        )
+    torch.testing.assert_close(*results)
+    assert not torch.allclose(results[0][0], ffn.eval()(x), atol=0.1)

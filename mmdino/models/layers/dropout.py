@@ -8,20 +8,40 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdino.config.options import Options, Share, check, path_of, unknown
+from mmdino.models.layers.linear import linear
 from mmdino.utils.runtime import is_eager_cpu
 
 MANY = 1 << 16  # values; for fewer, seeding a generator costs more than it saves
+PIECE = 1 << 18
+
+
+def is_quick(x: Tensor, probability: float) -> bool:
+    """On a CPU, torch draws a mask several times slower than NumPy gives bits."""
+    return 0 < probability < 0.99 and is_eager_cpu(x) and x.numel() >= MANY
+
+
+def _drop_(values: Tensor, probability: float) -> Tensor:
+    """Zero a share of contiguous values, in pieces that stay in the cache."""
+    # torch's generator gives the seed, so that seeding, resuming and recomputing all still hold.
+    generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
+    for piece in values.view(-1).split(PIECE):
+        bits = torch.from_numpy(generator.random_raw((len(piece) + 1) // 2).view(np.int32))
+        piece.mul_(bits[: len(piece)].ge_(round((probability - 0.5) * 2**32)))
+    return values
 
 
 def dropout(x: Tensor, probability: float, training: bool) -> Tensor:
-    """F.dropout, whose mask on a CPU is drawn several times slower than NumPy gives bits."""
-    if not (training and 0 < probability < 0.99 and is_eager_cpu(x) and x.numel() >= MANY):
+    if not (training and is_quick(x, probability)):
         return F.dropout(x, probability, training)
-    # torch's generator gives the seed, so that seeding, resuming and recomputing all still hold.
-    generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
-    bits = torch.from_numpy(generator.random_raw((x.numel() + 1) // 2).view(np.int32))
-    kept = bits[: x.numel()].view(x.shape).ge_(round((probability - 0.5) * 2**32))
-    return x * kept.to(x.dtype).div_(1 - probability)
+    return x * _drop_(x.new_full(x.shape, 1 / (1 - probability)), probability)
+
+
+def linear_relu_dropout(x: Tensor, layer: nn.Linear, probability: float) -> Tensor:
+    """With no mask to store: the ReLU passes no gradient where a value was dropped before it."""
+    scale = 1 / (1 - probability)
+    hidden = linear(x, layer.weight * scale, layer.bias * scale).contiguous()
+    _drop_(hidden.detach(), probability)
+    return hidden.relu_()
 
 
 class Dropout(nn.Dropout):

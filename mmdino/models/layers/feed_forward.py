@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from mmdino.config.options import Amount, Bounds, Count, Options, Share, checked
 from mmdino.config.slots import StockSlot
-from mmdino.models.layers.dropout import Dropout, in_series, probability_in
+from mmdino.models.layers.dropout import (
+    Dropout,
+    in_series,
+    is_quick,
+    linear_relu_dropout,
+    probability_in,
+)
 from mmdino.models.layers.linear import Linear
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
@@ -102,12 +108,23 @@ class FeedForward(nn.Module):
         self.gamma2 = LayerScale(embed_dims, scale=scale) if scale else None
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dim() == 2 or not is_rowwise(self.layers):
-            x = self.layers(x)
-        else:
+        if is_rowwise(self.layers) and type(self.layers) is nn.Sequential:
             # On a 3-D input a linear layer returns a view, whose in-place ReLU costs copies.
-            x = self.layers(x.flatten(0, -2)).view_as(x)
+            x = self._rows(x) if x.dim() == 2 else self._rows(x.flatten(0, -2)).view_as(x)
+        else:
+            x = self.layers(x)
         return x if self.gamma2 is None else self.gamma2(x)
+
+    def _rows(self, x: Tensor) -> Tensor:
+        for block in self.layers:
+            match list(block) if type(block) is nn.Sequential else None:
+                case [Linear(bias=Tensor()) as first, nn.ReLU(), Dropout(training=True, p=p)] if (
+                    is_quick(x, p)
+                ):
+                    x = linear_relu_dropout(x, first, p)
+                case _:
+                    x = block(x)
+        return x
 
 
 is_rowwise = Plain(*ROWWISE, MLP, FeedForward)
