@@ -184,7 +184,7 @@ def assert_same_gradients(ours, stock, tolerance=1e-3):
             assert error <= tolerance * wanted.norm() + 1e-5, name
 
 
-def assert_same_training(stock, ours, device="cpu", **batch):
+def assert_same_training(stock, ours, device="cpu", tolerance=1e-3, **batch):
     images, samples = make_batch(**batch)
     if hasattr(stock, "dn_query_generator"):
         expected, noise = stock_losses_and_noise(stock.train(), images, samples)
@@ -195,7 +195,7 @@ def assert_same_training(stock, ours, device="cpu", **batch):
     assert_same_losses(found, expected)
     stock.parse_losses(expected)[0].backward()
     ours.parse_losses(found)[0].backward()
-    assert_same_gradients(ours, stock)
+    assert_same_gradients(ours, stock, tolerance)
 
 
 @torch.no_grad()

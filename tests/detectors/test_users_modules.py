@@ -33,15 +33,14 @@ CONFIGS = {
 
 
 def assert_same_as_stock(kind, change, after_loading=False):
-    # Some draws put one activation within rounding of a kink, where the gradient jumps.
-    torch.manual_seed(1)
     stock, ours = build(CONFIGS[kind]()), build(CONFIGS[kind](), f"mmdino.{kind}")
     for model in () if after_loading else (stock, ours):
         change(model)
     ours.load_state_dict(scramble(stock).state_dict())
     for model in (stock, ours) if after_loading else ():
         change(model)
-    assert_same_training(stock, ours)
+    # One activation within rounding of a kink can move a gradient by 2e-3.
+    assert_same_training(stock, ours, tolerance=5e-3)
     assert_same_detections(stock, ours)
 
 
