@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
 from mmengine.logging import print_log
@@ -11,7 +12,7 @@ from torch import nn
 
 from mmdino.config.building import blaming
 from mmdino.config.options import Options, at, options_of, wrong
-from mmdino.errors import InputError
+from mmdino.errors import InputError, closest, some
 from mmdino.registry import MODELS
 
 # Stock configs spell these out in every part, though one value has to serve the whole model.
@@ -66,11 +67,39 @@ class Slot:
         if isinstance(found, type) and self._fits(found):
             return found
         name, default = getattr(kind, "__name__", kind), self.default.__name__
-        hint = " A class of your own needs custom_imports." * (found is None)
+        hint = self._hint(str(kind)) if found is None else ""
         raise InputError(
-            f"{path}.type is {name!r}, but must be {default!r}, a subclass of mmdino's {default}, "
-            f"or a registered class with its interface.{hint}"
+            f"{path}.type is {name!r}, but must be {default!r} or a subclass of mmdino's {default}"
+            f"{', or a registered class with its interface' * (self.base is nn.Module)}.{hint}"
         )
+
+    def _hint(self, name: str) -> str:
+        known = [*self.registry.module_dict, *self.registry.parent.module_dict]
+        if name in known:
+            return ""
+        if (meant := closest(name, known, 0.9)) and meant != name:
+            return f" Did you mean '{meant}'?"
+        registry = "MODELS" if self.registry is MODELS else "TASK_UTILS"
+        return f" A class of your own must be registered in {registry}, and needs custom_imports."
+
+    def _check_subclass(self, kind: type, given: Options, path: str) -> None:
+        """Refuse a user's class that would run as another model than its config describes."""
+        if _is_from(kind, "mmdino"):
+            return
+        if hasattr(kind, "_init_layers"):
+            raise InputError(f"{path}: _init_layers is never called. Build layers in __init__.")
+        ours = next((base for base in kind.__mro__ if _is_from(base, "mmdino")), None)
+        takes = options_of(kind)
+        lost = [
+            f"{name}={given[name]!r}"
+            for name, option in (options_of(ours) if ours else {}).items()
+            if name in given.keys() - takes and option.default not in (option.empty, given[name])
+        ]
+        if lost:
+            raise InputError(
+                f"{path}: {kind.__name__} would lose the model's {some(lost)}. Let its __init__ "
+                "take **options, and hand them on to super().__init__."
+            )
 
     def _fits(self, kind: type) -> bool:
         if _is_from(kind, "mmdino"):
@@ -109,6 +138,14 @@ class Slot:
                     nested = {**self.defaults[child.key], **(nested or {})}
                 options[name] = child.fill(nested, f"{path}.{child.key}", facts)
         known = {key: value for key, value in {**self.defaults, **facts}.items() if key in takes}
+        self._check_subclass(kind, {**self.defaults, **facts}, path)
+        is_open = any(p.kind == p.VAR_KEYWORD for p in signature(kind).parameters.values())
+        is_open &= getattr(kind, "__init__", None) is not nn.Module.__init__
+        if not (is_open or _is_from(kind, "mmdino")) and (strangers := options.keys() - takes):
+            raise InputError(
+                f"{path}: {kind.__name__} takes no {some(sorted(strangers))}. To drop the options "
+                "of a base config, add _delete_=True."
+            )
         with at(path), blaming(path):
             return kind(**known | options)
 

@@ -4,6 +4,7 @@ from mmdino.zoo.conditional_detr import CONDITIONAL_DETR
 from mmdino.zoo.configs import (
     CONFIGS,
     STOCK_CONFIGS,
+    add_imports,
     hub_models,
     load,
     locate,
@@ -30,6 +31,7 @@ __all__ = [
     "FAMILIES",
     "STOCK_CONFIGS",
     "Family",
+    "add_imports",
     "build",
     "family_of",
     "hub_models",

@@ -46,6 +46,13 @@ def test_pipeline(config: Config) -> list[Any]:
     return copy.deepcopy(dataset.pipeline)
 
 
+def add_imports(config: Config, source: Config) -> None:
+    """A model that is taken from `source` still needs the modules that register its parts."""
+    names = (source.get("custom_imports") or {}).get("imports") or []
+    names = [names] if isinstance(names, str) else names
+    config.custom_imports.imports = list(dict.fromkeys([*config.custom_imports.imports, *names]))
+
+
 def hub_models() -> dict[str, str]:
     """The short names of models in another layout, with the address of each."""
     return {name: url for family in FAMILIES.values() for name, url in family.hub_models.items()}

@@ -214,9 +214,31 @@ class Summed(losses.LossTerm):
         return given.boxes.sum()
 
 
+class Forgetful(layers.Refinement):
+    def __init__(self):
+        super().__init__()
+
+
+class Reversing(nn.Module):
+    reads_positions = False
+
+    def forward(self, pyramid):
+        return pyramid.with_maps(pyramid.to_maps()[::-1])
+
+
+REVERSING = {"encoder": {"_delete_": True, "type": Reversing}}
+LATE = type("Late", (layers.DeformableDecoderLayer,), {"_init_layers": lambda _: None})
+
+
 @pytest.mark.parametrize(
     ("edits", "message"),
     [
+        ({"decoder.refinement": {"type": Forgetful}}, "would lose .*look_forward='twice'"),
+        ({f"{DECODER}.type": LATE}, "_init_layers is never called"),
+        ({"encoder.type": Reversing}, "takes no .*num_layers.*_delete_"),
+        (REVERSING, "with_maps needs maps of"),
+        (REVERSING | {"positional_encoding.type": "mmdino.SinePositionalEncoding"}, "never run"),
+        ({f"{DECODER}.type": "DeformableDecoderLayr"}, "Did you mean 'DeformableDecoderLayer'"),
         ({f"{DECODER}.type": "Unheard"}, r"layer_cfg\.type is 'Unheard'.*custom_imports"),
         ({f"{DECODER}.type": "mmdino.DenseDecoderLayer"}, "must be 'DeformableDecoderLayer'"),
         ({f"{DECODER}.type": type("X", (DeformableDetrTransformerDecoderLayer,), {})}, "'X', but"),
@@ -259,3 +281,13 @@ def test_help_lists_every_argument_of_each_registered_class():
                 own = inspect.signature(kind).parameters.values()
                 named = [p.name for p in own if p.kind is not p.VAR_KEYWORD]
                 assert [name for name in named if f"{name}:" not in kind.__doc__] == [], kind
+
+
+def test_a_nested_parts_init_weights_runs():
+    class Constant(layers.FeedForward):
+        def init_weights(self):
+            nn.init.constant_(self.layers[1].bias, 0.125)
+
+    model = ours(**{f"{DECODER}.ffn_cfg.type": Constant, "backbone.init_cfg": None})
+    model.init_weights()
+    assert all((layer.ffn.layers[1].bias == 0.125).all() for layer in model.decoder.layers)

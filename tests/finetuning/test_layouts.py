@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mmdino.cli.main import main
 from mmdino.data.reader import parse_annotations
 from mmdino.errors import InputError
 from tests.exports import Export, each
@@ -108,3 +109,13 @@ def test_a_runs_preset_goes_with_its_weights(init, export, tmp_path):
     )
     again, _ = init(export.folder, "--force", "--weights", tmp_path / "my_mmdino")
     assert again.train_dataloader.dataset.pipeline == first.train_dataloader.dataset.pipeline
+
+
+def test_a_models_custom_imports_go_with_its_weights(init, export, tmp_path):
+    model = write_tiny_model(tmp_path / "model")
+    with (model / "config.py").open("a") as config:
+        config.write("\ncustom_imports = dict(imports=['mmdino', 'colorsys'])\n")
+    assert init(export.folder, "--weights", model)[0].custom_imports.imports[1:] == ["colorsys"]
+    given = ["--config", str(model / "config.py")]
+    main(["convert", str(model / "model.pth"), str(tmp_path / "copy"), *given])
+    assert "colorsys" in (tmp_path / "copy" / "config.py").read_text()

@@ -91,6 +91,7 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         else:
             given = Config.fromfile(config_file)
             config.model, pipeline = given.model, zoo.test_pipeline(given)
+            zoo.add_imports(config, given)
         config.test_pipeline = pipeline
         config.val_dataloader.dataset.pipeline = config.test_dataloader.dataset.pipeline = pipeline
         zoo.make_ours(config.model)

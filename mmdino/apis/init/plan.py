@@ -39,6 +39,7 @@ def make_plan(
         model += f" {NO_COCO}" * (base.load_from is None)
     else:
         base = for_trained(preset, start.converted.config.model)
+        zoo.add_imports(base, start.converted.config)
         if pipelines.is_grey(start.converted.config):
             pipelines.load_as_grey(base)
         model = f"{base.model.type.removeprefix('mmdino.')} from {start.name}."

@@ -130,6 +130,8 @@ class SetDetector(BaseDetector):
         self.encoder, self.decoder = parts
         if self.multi_scale and getattr(self.encoder, "reads_positions", True):
             self.level_embed = nn.Parameter(torch.randn(self.num_feature_levels, width))
+        elif self.multi_scale and "type" in (positional_encoding or {}):
+            raise InputError("model.positional_encoding would never run: the encoder reads none.")
 
     def init_weights(self) -> None:
         with blaming("the first weights from the model's init_cfg options"):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmdino.errors import InputError
 from mmdino.ops import Layout, select_kernel
 from mmdino.ops.layout import Shapes, WholeLayout, build_layout
 from mmdino.records import Size
@@ -111,6 +112,9 @@ class Pyramid:
 
     def with_maps(self, maps: Sequence[Tensor]) -> "Pyramid":
         """This pyramid with the tokens of `maps`, which have the shapes of its own."""
+        shapes = [tuple(level.shape[2:]) for level in maps]
+        if not torch.jit.is_tracing() and shapes != list(map(tuple, self.padded_shapes)):
+            raise InputError(f"with_maps needs maps of {self.padded_shapes}, and got {shapes}.")
         return replace(self, tokens=self.unpad(_tokens(maps).unflatten(0, (self.images, -1))))
 
     def layout(self, queries: int | None = None) -> Layout | WholeLayout:

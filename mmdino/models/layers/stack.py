@@ -1,6 +1,7 @@
 """What all encoders and decoders share."""
 
 from collections.abc import Callable
+from functools import partial
 from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -101,10 +102,19 @@ class Stack(nn.Module):
     def num_layers(self) -> int:
         return len(self.layers)
 
+    def init_weights(self) -> None:
+        """mmengine's own search for this method would stop at the first plain module."""
+        _initialise_parts(self)
+
     def run_layer(self, index: int, *inputs: Any) -> Tensor:
         if index < self.num_cp and torch.is_grad_enabled():
             return checkpoint(self.layers[index], *inputs, use_reentrant=False)
         return self.layers[index](*inputs)
+
+
+def _initialise_parts(module: nn.Module) -> None:
+    for part in module.children():
+        getattr(part, "init_weights", partial(_initialise_parts, part))()
 
 
 class Encoder(Stack):
