@@ -45,7 +45,8 @@ def _same_start():
 
 
 def pytest_sessionstart():
-    # A shell starts its background jobs deaf to Ctrl-C.
+    # A shell starts its background jobs deaf to Ctrl-C, and nohup to a hang-up.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -36,10 +36,15 @@ def _as_args(settings: Args) -> Args:
 
 
 def _repeat_shared_heads(state: State, model: Any) -> None:
-    """A safetensors file holds a tensor once, however many layers share it."""
-    branches = 0 if model.with_box_refine else model.decoder.num_layers + model.as_two_stage
-    for name in [name for name in state if "_branches.0." in name]:
-        for branch in range(1, branches):
+    """A safetensors file holds a tensor once, however many layers share it.
+
+    With box refinement the layers have their own heads, but transformers 5 ties those for classes.
+    """
+    branches = model.decoder.num_layers + model.as_two_stage
+    is_tied = not any("cls_branches.1." in name for name in state)
+    shared = "cls_branches.0." if model.with_box_refine else "_branches.0."
+    for name in [name for name in state if shared in name]:
+        for branch in range(1, branches if is_tied or not model.with_box_refine else 0):
             state.setdefault(name.replace("_branches.0.", f"_branches.{branch}."), state[name])
 
 

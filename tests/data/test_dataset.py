@@ -97,7 +97,8 @@ def test_boxes_that_are_left_out_or_overhang_are_counted_by_image(export, logged
     for note in (
         "1 box reaching past the image's edge, in 1.jpg",
         "1 box wholly outside the image, in 1.jpg",
-        "2 boxes with no width or height, in 1.jpg",
+        "1 box with no width or height, in 1.jpg",
+        "1 box of a negative size, in 1.jpg",
         "1 box under a pixel across",
     ):
         assert note in text

@@ -186,7 +186,7 @@ def test_the_command_keeps_every_image_and_names_the_broken(kind, photo, tmp_pat
         main(command)
     assert f"1 file failed:\n- {images / 'broken.jpg'} is empty, cut" in capsys.readouterr().err
     names = {str(path.relative_to(out)) for path in out.rglob("*.jpg")}
-    assert len(names) == 6 and {"a_jpg.jpg", "a_png.jpg", "sub/a_explained.jpg"} < names
+    assert len(names) == 6 and {"a_jpg.jpg", "a_PNG.jpg", "sub/a_explained.jpg"} < names
     results = COCO(out / "results.json")
     assert len(results.imgs) == 3 and len(results.anns) == 60
     first, found = results.anns[1], Detector(model, score_thr=0)(results.imgs[1]["file_name"])
