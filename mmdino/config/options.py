@@ -49,6 +49,11 @@ def path_of(part: object) -> str:
     return _path.get() or getattr(part, "config_path", type(part).__name__)
 
 
+def unscoped(config: Options | None) -> dict[str, Any]:
+    """A copy without the `_scope_` that mmengine adds to what a `mmdet::` base defines."""
+    return {key: value for key, value in (config or {}).items() if key != "_scope_"}
+
+
 def wrong(path: str, key: str, value: Any, wanted: str) -> InputError:
     return InputError(f"{path}.{key} is {value!r}, but must be {wanted}.")
 

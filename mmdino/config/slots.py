@@ -11,7 +11,7 @@ from mmengine.registry import Registry
 from torch import nn
 
 from mmdino.config.building import blaming
-from mmdino.config.options import Options, at, options_of, wrong
+from mmdino.config.options import Options, at, options_of, unscoped, wrong
 from mmdino.errors import InputError, closest, some
 from mmdino.registry import MODELS
 
@@ -113,7 +113,7 @@ class Slot:
     def build(self, config: Options | None, path: str, **facts: Any) -> Any:
         if config is not None and not isinstance(config, Mapping):
             raise InputError(f"{path} must be a dict, not {config!r}.")
-        options = {key: value for key, value in (config or {}).items() if key != "_scope_"}
+        options = unscoped(config)
         kind = self.class_for(options.pop("type"), path) if "type" in options else self.default
         for key in [key for key in self.ignored if key in options]:
             del options[key]
@@ -194,9 +194,7 @@ class StockSlot:
     def fill(self, config: Any, path: str, facts: Options) -> Callable[[], nn.Module]:
         if config is not None and not isinstance(config, Mapping):
             raise InputError(f"{path} must be a dict, not {config!r}.")
-        options = {
-            key: value for key, value in (config or self.default).items() if key != "_scope_"
-        }
+        options = unscoped(config or self.default)
 
         def build() -> nn.Module:
             with at(path), blaming(path):

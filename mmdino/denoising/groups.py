@@ -9,7 +9,17 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from mmdino.config.options import Bounds, Count, Options, at, check, checked, path_of, wrong
+from mmdino.config.options import (
+    Bounds,
+    Count,
+    Options,
+    at,
+    check,
+    checked,
+    path_of,
+    unscoped,
+    wrong,
+)
 
 BUDGET = 1000  # self-attention costs the square of the slots
 
@@ -42,7 +52,7 @@ class Grouping:
         cls, path: str, config: Options, groups: int | None, contrastive: bool, budget: int | None
     ) -> "Grouping":
         """`groups` is the generator's default number of groups, or None for a dynamic one."""
-        options = {key: value for key, value in config.items() if key != "_scope_"}
+        options = unscoped(config)
         if not options.setdefault("dynamic", groups is None):
             options.setdefault("num_groups", groups)
         with at(f"{path}.group_cfg"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from mmdino.config.options import Count, Options, at, check, unknown
+from mmdino.config.options import Count, Options, at, check, unknown, unscoped
 from mmdino.config.slots import Slot
 from mmdino.denoising import DenoisingGenerator
 from mmdino.models.heads import SetHead
@@ -53,14 +53,14 @@ class Wiring:
         self, config: Any, train_cfg: Options | None, test_cfg: Options | None, **facts: Any
     ) -> SetHead:
         with at("model.test_cfg"):
-            detection = DetectionSettings(**_own(test_cfg))
+            detection = DetectionSettings(**unscoped(test_cfg))
         parts = {"criterion": self._criterion(train_cfg, facts), "detection": detection}
         ignored = {key: f"model.{key}" for key in ("train_cfg", "test_cfg")}
         slot = Slot(self.head, self.facts, base=SetHead, ignored=ignored)
         return slot.build(config, "model.bbox_head", **facts, **parts)
 
     def _criterion(self, train_cfg: Options | None, facts: Options) -> Callable[..., Any] | None:
-        if not (options := _own(train_cfg)):
+        if not (options := unscoped(train_cfg)):
             return None
         known, path = ["assigner", "criterion"], "model.train_cfg"
         for key in sorted(options.keys() - known):
@@ -69,11 +69,6 @@ class Wiring:
         assigner = ASSIGNER.build(options["assigner"], f"{path}.assigner")
         config, facts = options.get("criterion"), {**facts, **self.facts, "assigner": assigner}
         return partial(CRITERION.build, config, f"{path}.criterion", **facts)
-
-
-def _own(config: Options | None) -> dict[str, Any]:
-    """mmengine adds a `_scope_` to what a `mmdet::` base defines."""
-    return {key: value for key, value in (config or {}).items() if key != "_scope_"}
 
 
 def stated(model: Options, paths: tuple[str, ...]) -> dict[str, int]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmdino.config.options import Options, Share, check, path_of, unknown
+from mmdino.config.options import Options, Share, check, path_of, unknown, unscoped
 from mmdino.models.layers.linear import linear
 from mmdino.utils.runtime import is_eager_cpu
 
@@ -51,10 +51,10 @@ class Dropout(nn.Dropout):
 
 def probability_in(dropout_layer: Options | None, owner: object) -> float:
     """Of the option `dropout_layer`. DropPath is refused: packed tokens have no image axis."""
-    layer, path = dict(dropout_layer or {}), f"{path_of(owner)}.dropout_layer"
+    layer, path = unscoped(dropout_layer), f"{path_of(owner)}.dropout_layer"
     check(path, "type", layer.pop("type", "Dropout"), Literal["Dropout"])
     check(path, "drop_prob", probability := layer.pop("drop_prob", 0.0), Share)
-    for key in layer.keys() - {"_scope_"}:
+    for key in layer:
         raise unknown(path, key, ["type", "drop_prob"])
     return probability
 
