@@ -8,7 +8,8 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[lite,triton,export,dev]"
+	$(BIN)/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 transformers==5.27.1 \
+		--editable ".[lite,timm,export,dev]"
 	touch $@
 
 demo: install
