@@ -17,11 +17,14 @@ from typing import Any
 
 from mmdino.apis.doctor.health import explain_failed_import
 from mmdino.compat import find_loader, mmcv_ext
+from mmdino.compat.mmcv_ext import callers
 
 find_loader.install()
 mmcv_ext.install()
 
 try:  # these import mmdet, which needs the stand-in first
+    callers.install()
+
     from mmdino import registry
     from mmdino.checkpoints import loaders
 except (ImportError, AssertionError, KeyError) as error:  # a registry raises the last
