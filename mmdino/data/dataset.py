@@ -155,6 +155,7 @@ class CocoDataset(StockCocoDataset):
         is_alarming = lost > MANY * (lost + kept) or not (kept or self.test_mode)
         summary = f"{self.ann_file}: {counted(len(records), 'image')}, {counted(kept, 'box')}."
         level = logging.WARNING if is_alarming else logging.INFO
+        self.notes = notes
         print_log("\n    ".join([summary, *notes]), "current", level)
 
     def filter_data(self) -> list[dict[str, Any]]:

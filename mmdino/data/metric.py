@@ -23,12 +23,12 @@ from mmdino.compat.mmdet_fields import set_truth
 from mmdino.data.annotations import Annotations, Id, as_id, in_order
 from mmdino.data.coco_categories import COCO_IDS
 from mmdino.data.reader import read_annotations
+from mmdino.data.scoring.matching import COCO_LIMIT, detection_limits
 from mmdino.errors import InputError, some
 from mmdino.registry import METRICS
 
 PRECISIONS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 RECALLS = ("AR@100", "AR@300", "AR@1000", "AR_s@1000", "AR_m@1000", "AR_l@1000")
-COCO_LIMIT = 100  # detections of a class in an image that count towards mAP
 
 Prediction = dict[str, Any]  # an image's img_id, bboxes, scores and labels
 
@@ -172,19 +172,16 @@ class CocoMetric(StockCocoMetric):
 
     def _limits(self, boxes: Sequence[dict[str, Any]]) -> tuple[list[int], int]:
         """Three limits on the detections of a class in an image, and which of them mAP uses."""
-        limits = sorted(self.proposal_nums)
         counts = Counter((b["image_id"], b["category_id"]) for b in boxes if not b["iscrowd"])
         most = max(counts.values(), default=0)
-        if most <= COCO_LIMIT and COCO_LIMIT in limits:
-            return limits, limits.index(COCO_LIMIT)
-        if most > COCO_LIMIT:
-            limits[2] = max(limits[2], 2 * most)
-        print_log(
-            f"mAP counts up to {limits[2]} detections of a class in an image, and not COCO's "
-            f"{COCO_LIMIT}. The fullest image has {most} boxes of one class.",
-            "current",
-        )
-        return limits, 2
+        limits, of_map = detection_limits(most, self.proposal_nums)
+        if most > COCO_LIMIT or COCO_LIMIT not in limits:
+            print_log(
+                f"mAP counts up to {limits[2]} detections of a class in an image, and not COCO's "
+                f"{COCO_LIMIT}. The fullest image has {most} boxes of one class.",
+                "current",
+            )
+        return limits, of_map
 
     def _summary(
         self, precision: NDArray[Any], recall: NDArray[Any], of_map: int

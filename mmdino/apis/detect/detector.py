@@ -42,7 +42,7 @@ class Detector:
         one_label_per_box: bool = False,
         device: str | torch.device | None = None,
     ) -> None:
-        device = _usable(device)
+        device = usable_device(device)
         with BUILDING:
             trained = find_model(model)
             settings = dict(trained.config.model.get("test_cfg") or {})
@@ -77,7 +77,7 @@ class Detector:
         return draw_traces(picture, [found.scaled(stretch) for found in kept[:top]], self.classes)
 
 
-def _usable(name: str | torch.device | None) -> torch.device:
+def usable_device(name: str | torch.device | None) -> torch.device:
     if name is None:
         return default_device()
     try:

@@ -10,10 +10,10 @@ from mmengine.config import Config
 from mmdino import zoo
 from mmdino.apis.convert import convert
 from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS
-from mmdino.checkpoints.contents import classes_in
+from mmdino.checkpoints.contents import classes_in, dataset_meta_in, tensors_in
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
-from mmdino.config.text import read_config
+from mmdino.config.text import as_text, read_config
 from mmdino.data.reader import read_annotations
 from mmdino.engine.runs import settings
 from mmdino.engine.runs.folder import WorkFolder
@@ -28,10 +28,17 @@ class Trained(NamedTuple):
     dataset_meta: Mapping[str, Any]  # what the training set said of itself; may be empty
 
 
-def find_model(name: str | Path) -> Trained:
-    """A folder of that name comes before a published model."""
+def find_model(name: str | Path, checkpoint: str | Path | None = None) -> Trained:
+    """A folder of that name comes before a published model.
+
+    With a `checkpoint` (a file or an address), `name` is its work folder or its config.
+    """
     if Path(name).is_dir():
-        return _from_folder(WorkFolder(name))
+        folder = WorkFolder(name)
+        weights = fetch(str(checkpoint)) if checkpoint else weights_in(folder.path)
+        return _from_folder(folder, weights)
+    if checkpoint:
+        return _from_config(zoo.locate(str(name)), str(checkpoint))
     if address := zoo.hub_models().get(str(name)):
         converted = convert(address)
         assert converted.classes is not None
@@ -55,8 +62,37 @@ def weights_in(path: Path) -> Path:
     return converted if converted.exists() and not has_run else folder.weights()
 
 
-def _from_folder(folder: WorkFolder) -> Trained:
-    weights = weights_in(folder.path)
+def _from_config(path: Path, address: str) -> Trained:
+    config, checkpoint = read_config(path), read_checkpoint(fetch(address))
+    if "model" not in config:
+        raise InputError(f"{path} sets no model.")
+    try:
+        state = tensors_in(checkpoint)
+    except InputError as error:
+        raise InputError(f"Cannot load {address}. {error}") from error
+    trained = settings.stored_in(checkpoint)
+    # Stock's configs have changed since its zoo's runs, so only ours can be held to theirs.
+    is_ours = trained is not None and "mmdino." in str(trained["model"])
+    given = settings.parse(as_text(config)) if is_ours else None
+    if trained and given and (changes := settings.network_changes(trained, given)):
+        heading = f"{address} was trained as another network than that of {path}."
+        raise InputError.of_all(heading, [f"{change}." for change in changes])
+    listed = (_training_set(config).get("metainfo") or {}).get("classes")
+    listed = (listed,) if isinstance(listed, str) else listed
+    classes = classes_in(checkpoint) or listed or CocoDataset.METAINFO["classes"]
+    return _detector_in(Trained(config, state, classes, address, dataset_meta_in(checkpoint)))
+
+
+def _detector_in(trained: Trained) -> Trained:
+    config, state = trained.config, trained.state
+    if "detector" in config.model:  # a teacher and a student
+        prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."
+        state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+    config.model = zoo.with_registered_names(zoo.inner_detector(config.model))
+    return trained._replace(state=state, classes=tuple(trained.classes))
+
+
+def _from_folder(folder: WorkFolder, weights: Path) -> Trained:
     checkpoint = read_checkpoint(weights)
     dataset_meta = dict(checkpoint.get("meta", {}).get("dataset_meta") or {})
     record = folder.record if weights.name != WEIGHTS else None
@@ -71,18 +107,19 @@ def _from_folder(folder: WorkFolder) -> Trained:
         is_recorded = record is not None and record.classes == list(classes)
         ids = (record and is_recorded and record.category_ids) or _category_ids(config, classes)
         dataset_meta |= {"category_ids": tuple(ids)} if ids else {}
-    if "detector" in config.model:  # a teacher and a student
-        prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."
-        state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-    config.model = zoo.with_registered_names(zoo.inner_detector(config.model))
-    return Trained(config, state, tuple(classes), str(weights), dataset_meta)
+    return _detector_in(Trained(config, state, classes, str(weights), dataset_meta))
+
+
+def _training_set(config: Config) -> Mapping[str, Any]:
+    dataset = (config.get("train_dataloader") or {}).get("dataset") or {}
+    while "dataset" in dataset or "datasets" in dataset:
+        dataset = dataset.get("dataset") or dataset["datasets"][0]
+    return dataset
 
 
 def _category_ids(config: Config, classes: Sequence[str]) -> list[Any] | None:
     """From the training file, for a checkpoint that does not store them."""
-    dataset = (config.get("train_dataloader") or {}).get("dataset") or {}
-    while "dataset" in dataset or "datasets" in dataset:
-        dataset = dataset.get("dataset") or dataset["datasets"][0]
+    dataset = _training_set(config)
     if "ann_file" not in dataset or tuple(classes) == CocoDataset.METAINFO["classes"]:
         return None
     try:

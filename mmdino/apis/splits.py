@@ -1,0 +1,121 @@
+"""The images and true boxes that a config names for a stage, or that an annotation file has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import DATASETS, DefaultScope
+
+from mmdino.data import CocoDataset
+from mmdino.data.annotations import ImageInfo, as_id, in_order
+from mmdino.data.scoring import Split
+from mmdino.errors import InputError, counted, some
+
+STAGES = ("val", "test", "train")
+
+
+class _ScoredDataset(CocoDataset):
+    """With what COCO's evaluation needs: each box's stated area, and images in the order of ids."""
+
+    def _record(self, image: ImageInfo, labels: dict[str, int]) -> dict[str, Any]:
+        record = super()._record(image, labels)
+        boxes = (box for box in image.boxes if box.name in labels)
+        for instance, box in zip(record["instances"], boxes, strict=True):
+            instance["area"] = box.area
+        return record
+
+    def full_init(self) -> None:
+        super().full_init()
+        if not self.serialize_data:
+            by_id = {as_id(record["img_id"]): record for record in self.data_list}
+            self.data_list = [by_id[key] for key in in_order(by_id)]
+
+
+def _leaves(dataset: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    inner = [dataset["dataset"]] if "dataset" in dataset else dataset.get("datasets")
+    if not inner:
+        yield dict(dataset)
+    for part in inner or ():
+        yield from _leaves(part)
+
+
+def _moved(options: dict[str, Any], root: Path) -> dict[str, Any]:
+    """With `root` in place of the data set's `data_root`."""
+    old = Path(options.get("data_root") or "")
+
+    def inside(path: str) -> str:
+        return str(Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+    prefixes = {key: inside(path) for key, path in (options.get("data_prefix") or {}).items()}
+    moved = {"data_root": str(root), "ann_file": inside(options.get("ann_file", ""))}
+    return options | moved | ({"data_prefix": prefixes} if prefixes else {})
+
+
+def _file_of(options: Mapping[str, Any]) -> Path:
+    return Path(options.get("data_root") or "", options.get("ann_file", ""))
+
+
+def _build(options: dict[str, Any], classes: Sequence[str]) -> Any:
+    options = options | {"pipeline": [], "test_mode": True, "lazy_init": False}
+    kind = options["type"]
+    if str(getattr(kind, "__name__", kind)).rpartition(".")[2] != "CocoDataset":
+        with DefaultScope.overwrite_default_scope("mmdet"):
+            return DATASETS.build(options)
+    options = {key: value for key, value in options.items() if key not in ("type", "_scope_")}
+    return _ScoredDataset(**options | {"metainfo": {"classes": classes}, "serialize_data": False})
+
+
+def _of_stage(config: Config, stage: str, data_root: Path | None) -> list[dict[str, Any]]:
+    dataset = (config.get(f"{stage}_dataloader") or {}).get("dataset")
+    if not dataset:
+        raise InputError(f"{config.filename} has no {stage}_dataloader. Name another split.")
+    parts = list({repr(leaf): leaf for leaf in _leaves(dataset)}.values())
+    if data_root is not None:
+        parts = [_moved(part, data_root) for part in parts]
+    if missing := [str(_file_of(part)) for part in parts if not _file_of(part).exists()]:
+        raise InputError(
+            f"The {stage} split's annotations, {some(missing)}, are not there. Name the data's "
+            "folder as --data-root, or an annotation file as --split."
+        )
+    return parts
+
+
+def read_split(
+    config: Config,
+    classes: Sequence[str],
+    split: str | Path = "val",
+    images: str | Path | None = None,
+    data_root: Path | None = None,
+) -> Split:
+    """The true boxes, labelled by their place in `classes`.
+
+    Args:
+        config: Whose data loaders name the splits.
+        classes: The model's. The data's classes meet them by name.
+        split: One of `STAGES`, or a COCO-format annotation file.
+        images: The folder of that file's images; by default its own.
+        data_root: Where the folder is now that the config's data sets have as `data_root`.
+    """
+    if split in STAGES:
+        if images is not None:
+            raise InputError(f"--images goes with an annotation file, and the split is {split}.")
+        parts = _of_stage(config, str(split), data_root)
+    elif not Path(split).is_file():
+        raise InputError(f"The split {split} is none of {some(STAGES)}, and no annotation file.")
+    elif data_root is not None:
+        raise InputError(f"--data-root goes with {some(STAGES)}. For {split}, give --images.")
+    else:
+        prefix = {"img": str(Path(split).parent if images is None else images)}
+        parts = [{"type": CocoDataset, "ann_file": str(split), "data_prefix": prefix}]
+    found = Split.of([_build(part, tuple(classes)) for part in parts], classes)
+    if missing := [path for path in found.paths if not Path(path).exists()]:
+        remedy = "--data-root" if split in STAGES else "--images"
+        raise InputError(
+            f"The split {split} lacks {counted(len(missing), 'image')}: {some(missing, 3)}. "
+            f"{remedy} names their folder."
+        )
+    if found.truth.crowds.all():
+        files = some([str(_file_of(part)) for part in parts])
+        raise InputError(f"{files} has no box of the model's classes to score it against.")
+    return found
