@@ -145,7 +145,7 @@ def test_validation_loss_has_no_denoising_and_takes_box_types():
         ({"dn_cfg__group_cfg__groups": 1}, r"dn_cfg\.group_cfg has no option 'groups'"),
         ({"dn_cfg__group_cfg__num_groups": 3}, "None unless dynamic=False"),
         ({"dn_cfg__negative_noise_scale": 0.5}, "a number of 1 or more"),
-        ({"test_cfg__nms": {}}, r"model\.test_cfg has no option 'nms'"),
+        ({"test_cfg__min_size": 0}, r"model\.test_cfg has no option 'min_size'"),
         ({"train_cfg__sampler": {}}, r"model\.train_cfg has no option 'sampler'"),
         ({"train_cfg__assigner__type": "MaxIoUAssigner"}, "must be 'HungarianAssigner'"),
         ({"bbox_head__type": "RetinaHead"}, "must be 'DINOHead'"),

@@ -64,7 +64,7 @@ GREY = {
             {"num_queries": 200, "backbone": RESNET},
         ),  # more queries than 120x90 has cells
         (zoo.DN_DEFORMABLE_DETR.config, {"num_feature_levels": 2}),
-        (zoo.DN_DETR.config, {"decoder.num_layers": 2}),
+        (zoo.DN_DETR.config, {"decoder.num_layers": 2, "test_cfg.nms": {"iou_threshold": 0.4}}),
         (zoo.DETR.config, {"data_preprocessor.bgr_to_rgb": False}),
         (zoo.DETR.config, GREY),
         (zoo.CONDITIONAL_DETR.config, {"decoder.num_layers": 2}),

@@ -4,6 +4,7 @@ import torch
 from mmdet.models import DetDataPreprocessor
 from torch import Tensor, nn
 
+from mmdino.apis.export.suppression import as_onnx
 from mmdino.compat.mmdet_fields import normalises, swaps_channels
 from mmdino.errors import InputError
 from mmdino.models.detectors.base import SetDetector
@@ -17,7 +18,7 @@ class Graph(nn.Module):
 
     def __init__(self, model: SetDetector) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.nms = model, as_onnx(model.bbox_head)
         preprocessor = model.data_preprocessor
         if type(preprocessor) is not DetDataPreprocessor or preprocessor.pad_size_divisor != 1:
             raise InputError("Export needs a DetDataPreprocessor whose pad_size_divisor is 1.")
@@ -32,7 +33,9 @@ class Graph(nn.Module):
         maps = model.select_levels(model.through_neck(model.backbone(pixels)))
         outputs = model.transform(WholePyramid.of(maps), None, all_layers=False)
         head = model.bbox_head
-        corners, scores, labels, _ = head.detection.select(outputs.layers, head.use_sigmoid)
+        corners, scores, labels, _ = head.detection.select(
+            outputs.layers, head.use_sigmoid, self.nms
+        )
         x1, y1, x2, y2 = corners.unbind(2)
         _, height, width, _ = images.shape
         return torch.stack([x1 * width, y1 * height, x2 * width, y2 * height], 2), scores, labels

@@ -60,7 +60,7 @@ class SetDetector(BaseDetector):
         num_queries: Q, not counting denoising queries.
         num_feature_levels: L.
         train_cfg: The `assigner` and, if it is not the default one, the `criterion`.
-        test_cfg: `max_per_img`, `score_thr`, `one_label_per_box` and `clip_boxes`.
+        test_cfg: `max_per_img`, `score_thr`, `one_label_per_box`, `clip_boxes`, `nms`, `nms_pre`.
         data_preprocessor: Normalises and pads the images.
         init_cfg: mmengine's.
     """
@@ -247,8 +247,9 @@ class SetDetector(BaseDetector):
             InstanceData(bboxes=corners[image], scores=scores[image], labels=labels[image])
             for image in range(len(sizes))
         ]
-        if threshold := self.bbox_head.detection.score_thr:
-            results = [each[each.scores > threshold] for each in results]
+        settings = self.bbox_head.detection
+        if settings.score_thr or settings.nms:  # NMS fills its gaps with scores of 0
+            results = [each[each.scores > settings.score_thr] for each in results]
         return self.add_pred_to_datasample(batch_data_samples, results)
 
     def _forward(
