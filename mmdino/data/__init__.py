@@ -1,7 +1,8 @@
 """COCO-format data: one reader of annotations, one of images, and what is built on them."""
 
+from mmdino.data import augmentation
 from mmdino.data.dataset import CocoDataset
 from mmdino.data.loading import LoadImage
 from mmdino.data.metric import CocoMetric
 
-__all__ = ["CocoDataset", "CocoMetric", "LoadImage"]
+__all__ = ["CocoDataset", "CocoMetric", "LoadImage", "augmentation"]
