@@ -1,4 +1,4 @@
-# COCO with the augmentation of RT-DETR and D-FINE. `realtime.py` says how long its stage lasts.
+# COCO with the augmentation of RT-DETR and D-FINE. A schedule says how long its stage lasts.
 _base_ = "coco.py"
 
 _image, _boxes = dict(type="mmdino.LoadImage"), dict(type="LoadAnnotations", with_bbox=True)

@@ -62,6 +62,7 @@ def _join_on_the_cpu(config: Config) -> None:
     """mmengine would give each process a GPU, whatever the backend."""
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
+    config.sync_bn = None  # it needs GPUs
     unused = config.get("find_unused_parameters", False)
     wrapper = {"broadcast_buffers": False, "find_unused_parameters": unused}
     config.model_wrapper_cfg = {**(config.get("model_wrapper_cfg") or wrapper), "device_ids": None}

@@ -196,14 +196,14 @@ def test_mixup_blends_each_image_with_the_one_before_and_keeps_both_truths():
 
 def test_the_test_pipeline_stretches_by_pillows_filter(export):
     path = str(export.images / "1.jpg")
-    packed = Compose(zoo.load("_base_/realtime.py").test_pipeline)(
+    packed = Compose(zoo.load("_base_/coco_realtime.py").test_pipeline)(
         {"img_path": path, "instances": []}
     )
     expected = np.array(Image.open(path).resize((640, 640), Image.Resampling.BILINEAR))
     assert np.array_equal(packed["inputs"].flip(0).permute(1, 2, 0), expected)
 
 
-@pytest.mark.parametrize("name", ["realtime", "deim"])
+@pytest.mark.parametrize("name", ["dfine_schedule", "deim_schedule"])
 def test_the_published_pipelines_keep_empty_images_and_crowds(export, name):
     pipeline = Compose(zoo.load(f"_base_/{name}.py").train_dataloader.dataset.pipeline)
     crowd = {"bbox": [9, 9, 50, 40], "bbox_label": 0, "ignore_flag": 1}

@@ -1,5 +1,5 @@
 # How DEIM trains: mosaics and mixup in the stage "dense", and a cosine once that has ended.
-_base_ = "realtime.py"
+_base_ = "dfine_schedule.py"
 
 _image, _boxes, _strong, *_rest = _base_.train_pipeline
 train_pipeline = [
