@@ -75,6 +75,14 @@ class Pairs(NamedTuple):
     boxes: Tensor
 
 
+class WeightedPairs(NamedTuple):
+    """Pairs that do not all count fully."""
+
+    pairs: Pairs
+    weights: Tensor  # (1 or K, T)
+    divisor: Tensor  # of a sum over the pairs
+
+
 Divisor = Literal["mean_pairs", "local_pairs", "mean_boxes"]
 
 
@@ -90,6 +98,11 @@ class DenoisingPlan(NamedTuple):
 
 
 Extras = Mapping[str, Tensor]  # tensors that only some models have, by name
+# The names of D-FINE's.
+BOXES = "boxes"  # as the decoder made them
+BIN_LOGITS = "bin_logits"  # (..., 4 * bins), of the left, top, right and bottom edges
+COARSE_BOXES = "coarse_boxes"  # the first layer's plain boxes, which the bins are offsets from
+COARSE_LOGITS = "coarse_logits"  # the class logits before the edges' sharpness is added
 
 
 @dataclass(frozen=True)

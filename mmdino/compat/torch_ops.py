@@ -1,5 +1,6 @@
 """torch's private operators and flags that the fast paths use."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,20 +15,26 @@ def reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.ops.aten._unsafe_view(x, shape)
 
 
-def convolve_with(conv: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def convolve_with(conv: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """With `conv`'s geometry and padding mode, but these parameters."""
     return conv._conv_forward(x, weight, bias)
 
 
-def fused_convolution(
-    conv: Any, x: Tensor, weight: Tensor, bias: Tensor, shortcut: Tensor | None
+def fused_activation(
+    conv: Any, x: Tensor, weight: Tensor, bias: Tensor, name: str, bounds: Sequence[float] = ()
 ) -> Tensor:
-    """relu(convolution + shortcut) in one pass of oneDNN, which overwrites `shortcut`."""
+    """A convolution and "relu", "swish" or "hardtanh", in one pass of oneDNN."""
     given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
-    if shortcut is None:
-        return torch.ops.mkldnn._convolution_pointwise(x, *given, "relu", [], None)
+    return torch.ops.mkldnn._convolution_pointwise(x, *given, name, bounds, None)
+
+
+def fused_convolution(
+    conv: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor, then: str | None
+) -> Tensor:
+    """convolution + shortcut, and `then` perhaps "relu", in one pass that overwrites `shortcut`."""
+    given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
     fused = torch.ops.mkldnn._convolution_pointwise_.binary
-    return fused(shortcut, x, *given, "add", 1.0, "relu", [], None)
+    return fused(shortcut, x, *given, "add", 1.0, then, [], None)
 
 
 def cpu_attention_operator() -> Any:

@@ -162,15 +162,15 @@ class ListSlot:
     Args:
         key: The config's name for the list.
         item: The slot of each part.
-        defaults: The classes to build if the config has no list.
+        defaults: The list to build if the config has none.
     """
 
     key: str
     item: Slot
-    defaults: Sequence[type] = ()
+    defaults: Sequence[Options] = ()
 
     def fill(self, configs: Any, path: str, facts: Options) -> list[Any]:
-        configs = [{"type": kind} for kind in self.defaults] if configs is None else configs
+        configs = list(self.defaults) if configs is None else configs
         is_list = isinstance(configs, list | tuple)
         if not (is_list and all(isinstance(item, Mapping) and "type" in item for item in configs)):
             raise InputError(f"{path} must be a list of dicts with a type, not {configs!r}.")
@@ -185,19 +185,23 @@ class StockSlot:
         key: The config's name for the brick.
         make: Builds it from its config and the model's width.
         default: Its config, if the owner's has none.
+        fact: The name of a fact that, where the model has it, is the default's type.
     """
 
     key: str
     make: Callable[[dict[str, Any], int], nn.Module]
     default: Options
+    fact: str = ""
 
     def fill(self, config: Any, path: str, facts: Options) -> Callable[[], nn.Module]:
         if config is not None and not isinstance(config, Mapping):
             raise InputError(f"{path} must be a dict, not {config!r}.")
-        options = unscoped(config or self.default)
+        kind = facts.get(self.fact, self.default["type"])
+        default = self.default if kind == self.default["type"] else {"type": kind}
+        options = unscoped(config or default)
 
         def build() -> nn.Module:
             with at(path), blaming(path):
-                return self.make({"type": self.default["type"], **options}, facts["embed_dims"])
+                return self.make({"type": kind, **options}, facts["embed_dims"])
 
         return build

@@ -22,7 +22,6 @@ from mmdino.utils.boxes import logit
 from mmdino.utils.embedding import table_of
 from mmdino.utils.runtime import upload
 
-LOGIT_EPS = 1e-3
 INSTEAD = {"label": "draw or embed", "bbox": "draw or disturb", "": "forward"}
 
 
@@ -43,6 +42,7 @@ class DenoisingGenerator(nn.Module):
 
     class_parts = ("label_embedding",)
     default_groups: int | None = None
+    logit_eps, unused_anchor = 1e-3, 0.5  # the second is each number of a padded slot's box
     label_embedding: nn.Embedding
     bounds: Tensor
 
@@ -120,7 +120,9 @@ class DenoisingGenerator(nn.Module):
         boxes = self.disturb(corners[:, None, None], amounts).flatten(1, 3)
         # With no boxes this is empty, yet it keeps the label table in the graph, as DDP needs.
         content = self.embed(labels.flatten(1)) * filled[..., None]
-        anchors = (logit(boxes, LOGIT_EPS) * filled[..., None]).sigmoid()
+        anchors = logit(
+            boxes.where(filled[..., None], self.unused_anchor), self.logit_eps
+        ).sigmoid()
 
         image, group, box = np.nonzero(np.broadcast_to(real[:, None], (images, groups, most)))
         pairs = np.stack([image, group * kinds * most + box, chosen[image, box]])
@@ -182,6 +184,27 @@ class CdnQueryGenerator(DenoisingGenerator):
 
     def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
         return move_corners(corners, amounts)
+
+
+@MODELS.register_module()
+class RTDETRQueryGenerator(CdnQueryGenerator):
+    """RT-DETR's and D-FINE's form of contrastive denoising, whose unused slots lie in a corner.
+
+    Args:
+        uncross: Whether edges that cross change places, as in D-FINE. Else that side is nearly 0.
+        generator: CdnQueryGenerator's arguments.
+    """
+
+    logit_eps, unused_anchor = 1e-5, 0.0
+
+    @checked()
+    def __init__(self, uncross: bool = False, **generator: Any) -> None:
+        super().__init__(**generator)
+        self.uncross = uncross
+
+    def disturb(self, corners: Tensor, amounts: Tensor) -> Tensor:
+        boxes = super().disturb(corners, amounts)
+        return boxes.abs() if self.uncross else boxes
 
 
 @MODELS.register_module()

@@ -6,7 +6,9 @@ from torch import Tensor
 
 
 def to_corners(boxes: Tensor) -> Tensor:
+    """A negative side, as D-FINE can predict, counts as 0."""
     centre, size = boxes.chunk(2, -1)
+    size = size.clamp(min=0)
     return torch.cat([centre.sub(size, alpha=0.5), centre.add(size, alpha=0.5)], -1)
 
 

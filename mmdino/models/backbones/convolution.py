@@ -1,13 +1,13 @@
-"""A convolution, a shortcut and a ReLU, by the quickest way that the device has."""
+"""A convolution, a shortcut and an activation, by the quickest way that the device has."""
 
 import threading
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdino.compat.torch_ops import convolve_with, fused_convolution, reshaped
+from mmdino.compat.torch_ops import convolve_with, fused_activation, fused_convolution, reshaped
 from mmdino.models.backbones.tf32 import (
     ConvolutionProduct,
     convolutions_use_tf32,
@@ -15,8 +15,10 @@ from mmdino.models.backbones.tf32 import (
 )
 from mmdino.utils.runtime import is_compiling, is_cpu_autocast, is_eager_cpu
 
+Activation = Literal["ReLU", "SiLU"]
 
-def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> bool:
+
+def can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Any) -> bool:
     """oneDNN's fused ops, which torch's own compiler calls, have no gradient and no autocast."""
     return (
         is_eager_cpu(x)
@@ -25,7 +27,7 @@ def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> bool:
         and not isinstance(conv.padding, str)
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
-        and not any(tensor.requires_grad for tensor in (x, weight, bias))
+        and not any(tensor is not None and tensor.requires_grad for tensor in (x, weight, bias))
         and not is_cpu_autocast()
     )
 
@@ -53,7 +55,7 @@ def _is_product(x: Tensor, conv: Any) -> bool:
     return x.is_cpu and conv.stride != (1, 1) and conv.in_channels < 16
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Any) -> Tensor:
     """A 1x1 convolution, as (B, height, width, channels)."""
     if conv.stride != (1, 1):
         x = x[..., :: conv.stride[0], :: conv.stride[1]]
@@ -67,11 +69,37 @@ def _as_kernel(weight: Tensor) -> Tensor:
     return weight.view(*weight.shape, 1, 1) if weight.dim() == 2 else weight
 
 
-def convolved(x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
-    """With `conv`'s geometry. The weight of a 1x1 convolution may be a matrix."""
+def convolved(
+    x: Tensor, weight: Tensor, bias: Tensor | None, conv: Any, shortcut: Tensor | None = None
+) -> Tensor:
+    """With `conv`'s geometry, plus `shortcut`, which may be overwritten.
+
+    The weight of a 1x1 convolution may be a matrix.
+    """
     if _is_product(x, conv):
-        return _product(x, weight, bias, conv).permute(0, 3, 1, 2)
-    return convolve_with(conv, x, _as_kernel(weight), bias)
+        out = _product(x, weight, bias, conv)
+        out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
+        return out.permute(0, 3, 1, 2)
+    if shortcut is not None and can_fuse(x, weight, bias, conv) and not shortcut.requires_grad:
+        return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut, None)
+    out = convolve_with(conv, x, _as_kernel(weight), bias)
+    return out if shortcut is None else out.add_(shortcut)
+
+
+def activate(x: Tensor, activation: Activation | None, in_place: bool = True) -> Tensor:
+    if activation == "SiLU":  # its gradient needs its input
+        return F.silu(x, inplace=in_place and not x.requires_grad)
+    return F.relu(x, inplace=in_place) if activation else x
+
+
+def activated(
+    x: Tensor, weight: Tensor, bias: Tensor, conv: Any, activation: Activation | None
+) -> Tensor:
+    if activation == "ReLU":
+        return rectified(x, weight, bias, conv, None)
+    if activation and can_fuse(x, weight, bias, conv):
+        return fused_activation(conv, x, _as_kernel(weight), bias, "swish")
+    return activate(convolved(x, weight, bias, conv), activation)
 
 
 def rectified(
@@ -82,7 +110,9 @@ def rectified(
         out = _product(x, weight, bias, conv)
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
         return out.relu_().permute(0, 3, 1, 2)
-    if _can_fuse(x, weight, bias, conv) and (shortcut is None or not shortcut.requires_grad):
-        return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut)
-    out = convolved(x, weight, bias, conv)
-    return (out if shortcut is None else out.add_(shortcut)).relu_()
+    if can_fuse(x, weight, bias, conv):
+        if shortcut is None:
+            return fused_activation(conv, x, _as_kernel(weight), bias, "relu")
+        if not shortcut.requires_grad:
+            return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut, "relu")
+    return convolved(x, weight, bias, conv, shortcut).relu_()

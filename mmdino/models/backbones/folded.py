@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from mmdino.models.backbones.convolution import convolved, rectified
 from mmdino.models.backbones.dilated import ResNetDC5
+from mmdino.models.backbones.resnet_vd import ResNetVd
 from mmdino.utils.plain import Plain
 
-NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5}
+NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5, ResNetVd}
 STAGES = {ResLayer, nn.Sequential}
 BLOCKS = {resnet.BasicBlock, resnet.Bottleneck, resnext.Bottleneck}
 NORMS = {nn.BatchNorm2d, nn.SyncBatchNorm}
@@ -141,6 +142,14 @@ class _Folding:
         return rectified(x, *self.parameters(last), last.conv, shortcut)
 
 
+def _is_wide_resnet(network: Any) -> bool:
+    """Those whose norms train are faster with the channels last too, unless oneDNN faults.
+
+    It does so on the gradient of a narrow, strided 1x1 convolution.
+    """
+    return type(network) in NETWORKS and network.base_channels >= 16 and is_plain(network)
+
+
 def run_backbone(network: Any, images: Tensor, any_layout: bool = True) -> Sequence[Tensor]:
     """The same maps as `network(images)`, which is what any other backbone gets.
 
@@ -149,6 +158,8 @@ def run_backbone(network: Any, images: Tensor, any_layout: bool = True) -> Seque
     plan = None
     with suppress(_NotFoldableError):
         plan = _plan(network)
+    if plan is None and any_layout and _is_wide_resnet(network):
+        images = images.contiguous(memory_format=torch.channels_last)
     if plan is None:
         return network(images)
     folding, maps = _Folding(plan.norms), []

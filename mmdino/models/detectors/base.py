@@ -18,12 +18,14 @@ from mmdino.config.building import blaming, build_part
 from mmdino.config.options import Count, Options, checked, wrong
 from mmdino.config.overriding import refuse_stock_methods
 from mmdino.errors import InputError, diverged
+from mmdino.models.backbones.conv_norm import ConvNorm
 from mmdino.models.backbones.folded import run_backbone
 from mmdino.models.backbones.recomputing import take_over_checkpointing
 from mmdino.models.detectors.compiling import run_step
 from mmdino.models.detectors.wiring import POSITIONAL_ENCODING, Wiring, stated, width_of
 from mmdino.models.heads import SetHead
 from mmdino.models.layers.pyramid import Pyramid
+from mmdino.models.necks import ChannelProjection
 from mmdino.models.necks.planning import LEVEL_COUNTS, build_neck
 from mmdino.records import Outputs, Predictions, Queries, Size, Targets
 from mmdino.registry import MODELS
@@ -39,6 +41,7 @@ INSTEAD = {
 }
 # Other necks may `view` a map in a way that needs its channels first in memory.
 _takes_any_layout = Plain(
+    *(ChannelProjection, ConvNorm),
     *(ChannelMapper, FPN, nn.ModuleList, ConvModule, nn.Conv2d),
     *(nn.GroupNorm, nn.BatchNorm2d, nn.SyncBatchNorm, nn.ReLU),
 )
@@ -194,9 +197,10 @@ class SetDetector(BaseDetector):
         """`sizes` are the images' own, before they were padded at the bottom and right."""
         maps = self.select_levels(self.extract_feat(images))
         channels = [level.shape[1] for level in maps]
-        if set(channels) != {self.embed_dims}:
+        width = getattr(self.encoder, "input_dims", self.embed_dims)
+        if set(channels) != {width}:
             raise InputError(
-                f"The encoder is {self.embed_dims} wide, but its input maps have {channels} "
+                f"The encoder is {width} wide, but its input maps have {channels} "
                 "channels. Set model.neck.out_channels to match."
             )
         if len(maps[0]) != len(images):

@@ -10,6 +10,7 @@ from mmdino.models.detectors.base import SetDetector
 from mmdino.models.heads import DINOHead
 from mmdino.models.layers import TopKSelection
 from mmdino.models.layers.feed_forward import is_rowwise, with_xavier
+from mmdino.models.layers.linear import Linear
 from mmdino.models.layers.proposals import Proposer
 
 PROPOSAL_BRANCH = -1  # of the head
@@ -22,7 +23,7 @@ class TwoStageDetector(SetDetector):
 
     def add_proposals(self, selection: Options | None, class_agnostic: bool = False) -> None:
         """`selection` is the config of the part that chooses among the proposals."""
-        self.memory_trans_fc = with_xavier(nn.Linear(self.embed_dims, self.embed_dims))
+        self.memory_trans_fc = with_xavier(Linear(self.embed_dims, self.embed_dims))
         self.memory_trans_norm = nn.LayerNorm(self.embed_dims)
         slot = Slot(TopKSelection, defaults={"class_agnostic": class_agnostic})
         facts = {"embed_dims": self.embed_dims, "num_classes": self.bbox_head.num_classes}

@@ -18,7 +18,6 @@ from mmdino.registry import TASK_UTILS
 WIDTH = "encoder.embed_dims", "encoder.layer_cfg.self_attn_cfg.embed_dims"
 USUAL_WIDTH = 256
 ASSIGNER = Slot(HungarianAssigner, base=HungarianAssigner, registry=TASK_UTILS)
-CRITERION = Slot(SetCriterion)
 POSITIONAL_ENCODING = Slot(SinePositionalEncoding)
 
 
@@ -33,6 +32,7 @@ class Wiring:
         multi_scale: Whether the transformer reads all the neck's levels, or only the last.
         facts: What any of these parts, or a part inside one, gets if it has an argument so named.
         defaults: Options of the decoder that differ from its class's own.
+        criterion: Maps the predictions and the truth to losses.
     """
 
     encoder: type
@@ -41,6 +41,7 @@ class Wiring:
     multi_scale: bool
     facts: Options = field(default_factory=dict)
     defaults: Options = field(default_factory=dict)
+    criterion: type[SetCriterion] = SetCriterion
 
     def build_encoder(self, config: Options | None, **facts: Any) -> Any:
         slot = Slot(self.encoder, self.facts, family=Encoder)
@@ -68,7 +69,8 @@ class Wiring:
         check(path, "assigner", options.get("assigner"), Options)
         assigner = ASSIGNER.build(options["assigner"], f"{path}.assigner")
         config, facts = options.get("criterion"), {**facts, **self.facts, "assigner": assigner}
-        return partial(CRITERION.build, config, f"{path}.criterion", **facts)
+        slot = Slot(self.criterion, family=SetCriterion)
+        return partial(slot.build, config, f"{path}.criterion", **facts)
 
 
 def stated(model: Options, paths: tuple[str, ...]) -> dict[str, int]:

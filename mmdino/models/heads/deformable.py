@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,13 +11,13 @@ from torch import Tensor, nn
 from mmdino.config.options import Count, Epsilon, Whole, checked
 from mmdino.errors import InputError
 from mmdino.models.heads.base import PRIOR_LOGIT, SetHead
-from mmdino.models.layers.feed_forward import each_layer
+from mmdino.models.layers.feed_forward import Activation, each_layer
 from mmdino.records import Decoded, Predictions
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
 from mmdino.utils.runtime import full_precision, widen
 
-_is_plain = Plain(nn.Sequential, nn.Linear, nn.ReLU)
+_is_plain = Plain(nn.Sequential, nn.Linear, nn.ReLU, nn.SiLU)
 
 
 @MODELS.register_module()
@@ -27,9 +28,10 @@ class DINOHead(SetHead):
         share_pred_layer: Whether all decoder layers share one class layer and one box MLP.
         num_reg_fcs: The hidden layers of a box MLP.
         logit_eps: The clamp of the inverse sigmoid, in predicting boxes.
-        decoder_layers: K. The detector supplies this and the next two.
+        decoder_layers: K. The detector supplies this and the rest.
         scores_proposals: Whether there is one more branch, for the encoder's proposals.
         first_size_bias: Where the first layer's size deltas start.
+        mlp_activation: Of the box MLPs.
         head: SetHead's arguments.
     """
 
@@ -44,6 +46,7 @@ class DINOHead(SetHead):
         decoder_layers: Count = 6,
         scores_proposals: bool = True,
         first_size_bias: float = 0.0,
+        mlp_activation: Activation = "ReLU",
         **head: Any,
     ) -> None:
         super().__init__(**head)
@@ -52,16 +55,22 @@ class DINOHead(SetHead):
             share_pred_layer,
             logit_eps,
         )
-        width = self.embed_dims
-        classes, deltas = nn.Linear(width, self.cls_out_channels), nn.Linear(width, 4)
+        self.num_reg_fcs, self.mlp_activation = num_reg_fcs, mlp_activation
+        classes, deltas = nn.Linear(self.embed_dims, self.cls_out_channels), self.box_mlp(4)
         if self.use_sigmoid:
             nn.init.constant_(classes.bias, PRIOR_LOGIT)
-        nn.init.zeros_(deltas.weight)
-        nn.init.zeros_(deltas.bias)
-        hidden = [m for _ in range(num_reg_fcs) for m in (nn.Linear(width, width), nn.ReLU())]
         self.cls_branches = self._branches(classes, scores_proposals)
-        self.reg_branches = self._branches(nn.Sequential(*hidden, deltas), scores_proposals)
-        nn.init.constant_(deltas.bias[2:], first_size_bias)
+        self.reg_branches = self._branches(deltas, scores_proposals)
+        nn.init.constant_(deltas[-1].bias[2:], first_size_bias)
+
+    def box_mlp(self, outputs: int) -> Any:
+        """Its last layer starts at zero, so that a box starts as its anchor."""
+        width, activation = self.embed_dims, getattr(nn, self.mlp_activation)
+        last = nn.Linear(width, outputs)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        pairs = ((nn.Linear(width, width), activation()) for _ in range(self.num_reg_fcs))
+        return nn.Sequential(*chain.from_iterable(pairs), last)
 
     def _branches(self, first: nn.Module, scores_proposals: bool) -> nn.ModuleList:
         later = range(self.decoder_layers - 1)
@@ -85,11 +94,14 @@ class DINOHead(SetHead):
             return False
         return _is_plain(self.cls_branches[branch], self.reg_branches[branch])
 
+    def each_layer(self, branches: nn.ModuleList, hidden: Tensor) -> Tensor:
+        """Give the (K, B, Q, ...) outputs of the last K decoder layers each to its own branch."""
+        layers = range(self.decoder_layers - len(hidden), self.decoder_layers)
+        return _each(hidden, [branches[index] for index in layers])
+
     def predict_layers(self, decoded: Decoded) -> Predictions:
-        hidden = decoded.hidden
-        branches = range(self.decoder_layers - len(hidden), self.decoder_layers)
-        logits = _each(hidden, [self.cls_branches[index] for index in branches])
-        deltas = _each(hidden, [self.reg_branches[index] for index in branches])
+        logits = self.each_layer(self.cls_branches, decoded.hidden)
+        deltas = self.each_layer(self.reg_branches, decoded.hidden)
         return Predictions(logits, decoded.moved(deltas, self.logit_eps))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
@@ -132,17 +144,17 @@ def _each(hidden: Tensor, branches: Sequence[Any]) -> Tensor:
             weights = torch.stack([layer.weight for layer in layers])
             x = torch.baddbmm(torch.stack([layer.bias for layer in layers])[:, None], x, weights.mT)
         else:
-            x = x.relu()
+            x = x.relu() if isinstance(layers[0], nn.ReLU) else nn.functional.silu(x)
     return x.unflatten(1, hidden.shape[1:3])
 
 
 def _are_alike(chains: Sequence[Sequence[Any]]) -> bool:
-    """Whether all are the same run of ReLUs and of linear layers that have a bias."""
+    """Whether all are the same run of activations and of linear layers that have a bias."""
 
     def form(layer: Any) -> Any:
         if type(layer) is nn.Linear and layer.bias is not None:
             return layer.weight.shape
-        return "ReLU" if type(layer) is nn.ReLU else None
+        return type(layer) if type(layer) in (nn.ReLU, nn.SiLU) else None
 
-    first, *others = ([form(layer) for layer in chain] for chain in chains)
+    first, *others = ([form(layer) for layer in layers] for layers in chains)
     return None not in first and all(other == first for other in others)

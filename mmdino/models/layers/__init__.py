@@ -16,10 +16,18 @@ from mmdino.models.layers.deformable_encoder import DeformableEncoder, Deformabl
 from mmdino.models.layers.dense_attention import DenseAttention, Memory
 from mmdino.models.layers.dense_decoder import DenseDecoder, DenseDecoderLayer
 from mmdino.models.layers.dense_encoder import DenseEncoder, DenseEncoderLayer
+from mmdino.models.layers.distribution import DistributionRefinement
 from mmdino.models.layers.feed_forward import MLP, FeedForward
+from mmdino.models.layers.hybrid_encoder import HybridEncoder, HybridEncoderLayer
 from mmdino.models.layers.positional_encoding import SinePositionalEncoding
 from mmdino.models.layers.proposals import Proposals, TopKSelection
 from mmdino.models.layers.pyramid import Pyramid
+from mmdino.models.layers.realtime_decoder import (
+    DFINEDecoder,
+    DFINEDecoderLayer,
+    RTDETRDecoder,
+    RTDETRDecoderLayer,
+)
 from mmdino.models.layers.refinement import FixedAnchors, Refinement
 from mmdino.models.layers.stack import Encoder, Layer, Stack
 
@@ -29,6 +37,8 @@ __all__ = [
     "ConditionalDecoderLayer",
     "ConditionalSelfAttention",
     "DABDecoder",
+    "DFINEDecoder",
+    "DFINEDecoderLayer",
     "DINODecoder",
     "DeformableAttention",
     "DeformableDecoder",
@@ -40,13 +50,18 @@ __all__ = [
     "DenseDecoderLayer",
     "DenseEncoder",
     "DenseEncoderLayer",
+    "DistributionRefinement",
     "Encoder",
     "FeedForward",
     "FixedAnchors",
+    "HybridEncoder",
+    "HybridEncoderLayer",
     "Layer",
     "Memory",
     "Proposals",
     "Pyramid",
+    "RTDETRDecoder",
+    "RTDETRDecoderLayer",
     "Refinement",
     "SinePositionalEncoding",
     "Stack",

@@ -28,6 +28,7 @@ class DeformableAttention(nn.Module):
         num_points: The points of a head on each level, or a list with one count a level.
         dropout: Of the output.
         value_proj_ratio: The width of the values, over E.
+        projections: Whether linear layers make the values and the output. D-FINE has neither.
     """
 
     @checked(batch_first=Literal[True], init_cfg=NoneType, norm_cfg=NoneType, im2col_step=Count)
@@ -39,6 +40,7 @@ class DeformableAttention(nn.Module):
         num_points: Count | Sequence[Count] = 4,
         dropout: Share = 0.1,
         value_proj_ratio: Amount = 1.0,
+        projections: bool = True,
     ) -> None:
         super().__init__()
         check_heads(self, embed_dims, num_heads)
@@ -46,6 +48,10 @@ class DeformableAttention(nn.Module):
         if value_width < num_heads or value_width % num_heads:
             wanted = f"such that {num_heads} heads divide the value's width"
             raise wrong(path_of(self), "value_proj_ratio", value_proj_ratio, wanted)
+        if not projections and value_width != embed_dims:
+            raise wrong(
+                path_of(self), "value_proj_ratio", value_proj_ratio, "1 with no projections"
+            )
         counts = (
             tuple(num_points) if isinstance(num_points, Sequence) else (num_points,) * num_levels
         )
@@ -60,16 +66,17 @@ class DeformableAttention(nn.Module):
         )
         self.sampling_offsets = Linear(embed_dims, math.prod(self.samples) * 2)
         self.attention_weights = Linear(embed_dims, math.prod(self.samples))
-        self.value_proj = Linear(embed_dims, value_width)
-        self.output_proj = Linear(value_width, embed_dims)
+        self.value_proj = Linear(embed_dims, value_width) if projections else nn.Identity()
+        self.output_proj = Linear(value_width, embed_dims) if projections else nn.Identity()
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Each head starts by looking in its own direction, with its points one step apart."""
         for layer in (self.value_proj, self.output_proj):
-            nn.init.xavier_uniform_(layer.weight)
-            layer.bias.zero_()
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                layer.bias.zero_()
         for parameter in (self.sampling_offsets.weight, *self.attention_weights.parameters()):
             parameter.zero_()
         angles = torch.arange(self.num_heads) * (2 * math.pi / self.num_heads)

@@ -36,11 +36,11 @@ class Memory(NamedTuple):
         return cls(tokens, positions, padding_bias(pyramid, tokens))
 
 
-def padding_bias(pyramid: Pyramid, like: Tensor) -> Tensor | None:
-    """(B, 1, 1, S), or None if nothing is padded."""
+def padding_bias(pyramid: Pyramid, like: Tensor, last: int = 0) -> Tensor | None:
+    """(B, 1, 1, S), or None if nothing is padded. With `last`, of only so many cells."""
     if pyramid.unpadded is None:
         return None
-    return as_bias(~pyramid.unpadded[:, None, None], autocast_like(like[:0]))
+    return as_bias(~pyramid.unpadded[:, None, None, -last:], autocast_like(like[:0]))
 
 
 def check_heads(attention: nn.Module, width: int, heads: int) -> None:
@@ -104,6 +104,7 @@ class DenseAttention(HeadMixer):
         proj_drop: The dropout of the output.
         dropout_layer: A further dropout of the output, as `dict(type="Dropout", drop_prob=0.1)`.
         dropout: Takes the place of both `attn_drop` and `dropout_layer`.
+        xavier: Whether the output's matrix starts from Xavier's distribution, as the others do.
     """
 
     @checked(batch_first=Literal[True], init_cfg=NoneType)
@@ -115,12 +116,15 @@ class DenseAttention(HeadMixer):
         proj_drop: Share = 0.0,
         dropout_layer: Options | None = None,
         dropout: Share | None = None,
+        xavier: bool = True,
     ) -> None:
         on_residual = probability_in(dropout_layer, self)
         if dropout is not None:
             attn_drop = on_residual = dropout
         super().__init__(embed_dims, num_heads, attn_drop, in_series(proj_drop, on_residual))
-        self.attn = with_xavier(nn.MultiheadAttention(embed_dims, num_heads, attn_drop))
+        self.attn = nn.MultiheadAttention(embed_dims, num_heads, attn_drop)
+        if xavier:
+            with_xavier(self.attn)
 
     def _is_as_built(self) -> bool:
         """Whether `attn` only holds parameters. Its `out_proj` is called in any case."""

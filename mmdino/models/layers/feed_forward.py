@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from mmdino.config.options import Amount, Bounds, Count, Options, Share, checked
 from mmdino.config.slots import StockSlot
+from mmdino.models.backbones.convolution import Activation, activate
 from mmdino.models.layers.dropout import (
     Dropout,
     in_series,
@@ -42,20 +43,22 @@ def with_xavier(module: Module) -> Module:
 
 
 class MLP(nn.Module):
-    """Linear layers with ReLU between them.
+    """Linear layers with an activation between them.
 
     Args:
         widths: Of the input, of each hidden layer, and of the output.
+        activation: "ReLU" or "SiLU".
     """
 
-    def __init__(self, *widths: int) -> None:
+    def __init__(self, *widths: int, activation: Activation = "ReLU") -> None:
         super().__init__()
         self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
+        self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            x = layer(x).relu_() if _is_linear(layer) else layer(x).relu()
+            x = activate(layer(x), self.activation, in_place=_is_linear(layer))
         return last(x)
 
 
@@ -72,6 +75,7 @@ class FeedForward(nn.Module):
         dropout_layer: A further dropout of the output, as `dict(type="Dropout", drop_prob=0.1)`.
         layer_scale_init_value: Above 0, each output channel has a learned scale that starts here.
         add_identity: Whether the layer around it adds the residual.
+        xavier: Whether the matrices start from Xavier's distribution, and not from torch's own.
     """
 
     slots: ClassVar[dict[str, Any]] = {
@@ -79,6 +83,7 @@ class FeedForward(nn.Module):
             "act_cfg",
             lambda config, _: build_activation_layer(config),
             {"type": "ReLU", "inplace": True},
+            fact="mlp_activation",
         )
     }
 
@@ -93,15 +98,17 @@ class FeedForward(nn.Module):
         dropout_layer: Options | None = None,
         layer_scale_init_value: Amount = 0.0,
         add_identity: bool = True,
+        xavier: bool = True,
     ) -> None:
         super().__init__()
         self.feedforward_channels, self.add_identity = feedforward_channels, add_identity
         widths = [embed_dims] + [feedforward_channels] * (num_fcs - 1)
+        start: Any = with_xavier if xavier else lambda layer: layer
         hidden = [
-            nn.Sequential(with_xavier(Linear(*pair)), activation(), *_dropout(ffn_drop))
+            nn.Sequential(start(Linear(*pair)), activation(), *_dropout(ffn_drop))
             for pair in pairwise(widths)
         ]
-        last = with_xavier(Linear(widths[-1], embed_dims))
+        last = start(Linear(widths[-1], embed_dims))
         last_drop = in_series(ffn_drop, probability_in(dropout_layer, self))
         self.layers = nn.Sequential(*hidden, last, *_dropout(last_drop))
         scale = layer_scale_init_value

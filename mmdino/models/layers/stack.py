@@ -75,8 +75,10 @@ class Layer(nn.Module):
 
     def _finish(self, x: Tensor, attended: Tensor) -> Tensor:
         *_, after_attention, last = self.norms
-        x = after_attention(x + attended)
-        return last(x + self.ffn(x) if getattr(self.ffn, "add_identity", True) else self.ffn(x))
+        return last(self.with_mlp(after_attention(x + attended)))
+
+    def with_mlp(self, x: Tensor) -> Tensor:
+        return x + self.ffn(x) if getattr(self.ffn, "add_identity", True) else self.ffn(x)
 
 
 class Stack(nn.Module):
@@ -124,9 +126,9 @@ class Encoder(Stack):
         raise NotImplementedError
 
 
-def layer_slot(default: type[Layer]) -> dict[str, Any]:
-    """The `slots` of a stack whose layers are of this class."""
-    return {"layer": Slot(default, key="layer_cfg", lazy=True)}
+def layer_slot(default: type[Layer], family: type[Layer] | None = None) -> dict[str, Any]:
+    """The `slots` of a stack whose layers are of this class, or else of this family."""
+    return {"layer": Slot(default, key="layer_cfg", lazy=True, family=family)}
 
 
 def attention_slots(self_attn: type, cross_attn: type | None = None) -> dict[str, Any]:

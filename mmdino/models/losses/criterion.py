@@ -1,6 +1,7 @@
 """A detector's outputs and the truth -> named losses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, ClassVar
 
 import torch
@@ -34,7 +35,7 @@ class SetCriterion(nn.Module):
 
     slots: ClassVar[dict[str, Any]] = {
         "matching": Slot(LayerwiseMatching, key="matching", base=object, registry=TASK_UTILS),
-        "terms": ListSlot("terms", TERM, [ClassTerm, BoxTerm, IoUTerm]),
+        "terms": ListSlot("terms", TERM, [{"type": x} for x in (ClassTerm, BoxTerm, IoUTerm)]),
         "extra_terms": ListSlot("extra_terms", TERM),
     }
 
@@ -66,6 +67,7 @@ class SetCriterion(nn.Module):
         if plan is not None:
             noised, layers = layers.split_queries(plan.slots)
         losses: dict[str, Tensor] = {}
+        first: Mapping[str, Supervision] = {}
         may_overflow = is_float16_autocast()
         with full_precision(layers.boxes.device):
             divisors = self._divisors(layers, targets, plan)
@@ -76,11 +78,24 @@ class SetCriterion(nn.Module):
                     for name, pairs in stage.pairings.items()
                 }
                 losses |= self._apply_terms(stage.prefixes, given, stage.matches > 1)
-            if plan is not None:
-                repaired = Supervision(noised, targets, plan, *divisors[2:])
-                given = {term.pairing: repaired for term in self.terms}
-                losses |= self._apply_terms([f"{prefix}dn_" for prefix in prefixes], given, False)
+                first = first or given
+            if plan is None:
+                return losses
+            for predictions, names in self.denoised(noised, prefixes):
+                given = {
+                    name: Supervision(
+                        predictions, targets, plan, divisors[2], divisors[3], first.get(name)
+                    )
+                    for name in {term.pairing for term in self.terms}
+                }
+                losses |= self._apply_terms([f"{prefix}dn_" for prefix in names], given, False)
         return losses
+
+    def denoised(
+        self, layers: Predictions, prefixes: list[str]
+    ) -> Iterator[tuple[Predictions, list[str]]]:
+        """The denoising queries' outputs that are trained, with the prefixes of their losses."""
+        yield layers, prefixes
 
     def _apply_terms(
         self, prefixes: Sequence[str], given: Mapping[str, Supervision], has_repeats: bool
@@ -93,17 +108,21 @@ class SetCriterion(nn.Module):
                 )
             if has_repeats and (weights := term.weigh(given[term.pairing])) is not None:
                 given[term.pairing].weights = given[term.pairing].weighted(weights)
-        values = {t.name: x for t in self.terms if (x := t(given[t.pairing])) is not None}
-        for name, value in values.items():
-            if value.shape != (len(prefixes),):
+        values: dict[tuple[str, str], Tensor] = {}
+        for term in self.terms:
+            if (value := term(given[term.pairing])) is None:
+                continue
+            own = prefixes[term.layers]
+            if value.shape != (len(own),):
                 raise InputError(
-                    f"The term {name} must give one value for each of {len(prefixes)} layers, and "
+                    f"The term {term.name} must give one value for each of {len(own)} layers, and "
                     f"gives the shape {tuple(value.shape)}."
                 )
-        if not values:
-            return {}
-        names = [prefix + name for prefix in prefixes for name in values]
-        named = zip(names, torch.stack(list(values.values()), 1).flatten().unbind(), strict=True)
+            values |= {
+                (prefix, term.name): x for prefix, x in zip(own, value.unbind(), strict=True)
+            }
+        order = product(prefixes, (term.name for term in self.terms))
+        named = [("".join(key), values[key]) for key in order if key in values]
         # mmdet puts the last layer first.
         return dict(sorted(named, key=lambda item: "." in item[0] or item[0].startswith("enc_")))
 

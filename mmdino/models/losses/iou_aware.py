@@ -20,6 +20,8 @@ class IoUAwareLoss(nn.Module):
 
     use_sigmoid = True
     background_weight: float
+    loss_weight: float
+    fixed_focus = False  # whether the background's focal factor is a weight with no gradient
 
     def __init__(self, gamma: float) -> None:
         super().__init__()
@@ -37,13 +39,13 @@ class IoUAwareLoss(nn.Module):
         return None
 
     def scale(self, given: Supervision) -> float:
-        raise NotImplementedError
+        return self.loss_weight
 
     def of_pairs(self, given: Supervision) -> Tensor:
         raise NotImplementedError
 
     def total(self, given: Supervision) -> Tensor:
-        settings = self.gamma, 0.0, self.background_weight
+        settings = self.gamma, 0.0, self.background_weight, self.fixed_focus
         background = FocalLoss.apply(given.logits, given.hits, given.counted, *settings)
         return (background + self.of_pairs(given).sum(1)) * self.scale(given)
 
@@ -78,9 +80,6 @@ class AlignLoss(IoUAwareLoss):
 
     def pair_weights(self, given: Supervision) -> Tensor | None:
         return (given.ranks(self._quality(given)) / -self.tau).exp()
-
-    def scale(self, given: Supervision) -> float:
-        return self.loss_weight
 
     def of_pairs(self, given: Supervision) -> Tensor:
         wanted = given.weighted(self._quality(given))
@@ -119,3 +118,50 @@ class StableLoss(IoUAwareLoss):
         wanted = fits / best.scatter_reduce(1, given.images, fits, "amax").gather(1, given.images)
         losses = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         return losses * (wanted - logits.sigmoid()).abs().pow(self.gamma) * self.alpha
+
+
+@MODELS.register_module()
+class VarifocalLoss(IoUAwareLoss):
+    """RT-DETR's and D-FINE's: a matched class has its IoU as its target and as its weight.
+
+    Unlike in mmdet's loss of this name, no gradient flows through the weights.
+
+    Args:
+        alpha: The weight of the background.
+        gamma: The focal exponent of the background.
+        loss_weight: The factor of the whole.
+    """
+
+    fixed_focus = True
+
+    @checked(use_sigmoid=Literal[True])
+    def __init__(
+        self, alpha: Amount = 0.75, gamma: Amount = 2.0, loss_weight: Amount = 1.0
+    ) -> None:
+        super().__init__(gamma)
+        self.background_weight, self.loss_weight = alpha, loss_weight
+
+    def of_pairs(self, given: Supervision) -> Tensor:
+        fits = given.ious
+        return F.binary_cross_entropy_with_logits(given.hit_logits, fits, fits, reduction="none")
+
+
+@MODELS.register_module()
+class MatchabilityAwareLoss(IoUAwareLoss):
+    """DEIM's (arXiv 2412.04234): the target is IoU^gamma, and a poor match counts fully too.
+
+    Args:
+        gamma: The exponent of the target, and the focal exponent of the background.
+        loss_weight: The factor of the whole.
+    """
+
+    background_weight, fixed_focus = 1.0, True
+
+    @checked(use_sigmoid=Literal[True])
+    def __init__(self, gamma: Amount = 1.5, loss_weight: Amount = 1.0) -> None:
+        super().__init__(gamma)
+        self.loss_weight = loss_weight
+
+    def of_pairs(self, given: Supervision) -> Tensor:
+        wanted = given.ious.pow(self.gamma)
+        return F.binary_cross_entropy_with_logits(given.hit_logits, wanted, reduction="none")

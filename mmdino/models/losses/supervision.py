@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from mmdino.records import DenoisingPlan, Pairs, Predictions, Targets
+from mmdino.records import DenoisingPlan, Pairs, Predictions, Targets, WeightedPairs
 from mmdino.utils.boxes import overlap, to_corners
 
 Divisor = float | Tensor
@@ -21,29 +21,32 @@ class Supervision:
         noised: Whether these are denoising queries.
         class_divisor: What mmdet divides a sum over all queries by.
         box_divisor: What it divides a sum over the pairs by.
+        matching: Beside denoising queries, the matching queries' own Supervision.
     """
 
     def __init__(
         self,
         predictions: Predictions,
         targets: Targets,
-        pairing: Pairs | DenoisingPlan,
+        pairing: Pairs | WeightedPairs | DenoisingPlan,
         class_divisor: Divisor = 1.0,
         box_divisor: Divisor = 1.0,
+        matching: "Supervision | None" = None,
     ) -> None:
         self.logits, self.boxes = predictions
         self.extras = predictions.extras
         self.class_divisor, self.box_divisor = class_divisor, box_divisor
         self.targets, self.noised = targets, isinstance(pairing, DenoisingPlan)
-        if isinstance(pairing, DenoisingPlan):
-            pairs, self.counted = pairing.pairs, pairing.counted
-        else:
-            pairs, self.counted = pairing, None
+        self.matching = matching
+        self.counted = pairing.counted if isinstance(pairing, DenoisingPlan) else None
+        self.weights: Tensor | None = None  # None: every pair counts fully
+        if isinstance(pairing, WeightedPairs):
+            self.weights, self.box_divisor = pairing.weights, pairing.divisor
+        pairs = pairing if isinstance(pairing, Pairs) else pairing.pairs
         layers, _, queries, _ = self.boxes.shape
         self.rows = (pairs.images * queries + pairs.queries).expand(layers, -1)  # into B * Q
         self.images = pairs.images.expand(layers, -1)
         self._truth = self.images, pairs.boxes.expand(layers, -1)
-        self.weights: Tensor | None = None  # None: every pair counts fully
 
     @cached_property
     def labels(self) -> Tensor:
@@ -95,7 +98,7 @@ class Supervision:
         return merit.scatter(1, by_merit.gather(1, by_owner), ranks.to(merit.dtype))
 
     def weighted(self, values: Tensor) -> Tensor:
-        """(K, T, ...) values, less for the later matches of a box if a term has said so."""
+        """(K, T, ...) values, less for the pairs that a term or the matching has weighed down."""
         if self.weights is None:
             return values
         return values * self.weights[(..., *[None] * (values.dim() - 2))]

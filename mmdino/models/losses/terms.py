@@ -20,10 +20,12 @@ class LossTerm(nn.Module):
     Attributes:
         name: As it is logged, after the prefix of a layer. It must start with "loss_".
         pairing: Which of the matching policy's pairings it is given.
+        layers: Which of the K layers that it is given it has a value for.
     """
 
     name: str
     pairing = OWN
+    layers = slice(None)
 
     def weigh(self, given: Supervision) -> Tensor | None:
         """(K, T): how much each pair counts in all terms, where a box has several matches."""
@@ -35,12 +37,19 @@ class LossTerm(nn.Module):
 
 
 class _HeadsTerm(LossTerm):
-    """Applies the loss module that the head has under this term's name, as mmdet's heads do."""
+    """Applies the loss module that the head has under this term's name, as mmdet's heads do.
+
+    Args:
+        head_loss: Gives the head's loss of a name. The head supplies this and the next.
+        num_classes: Not counting the background.
+        pairing: Which of the matching policy's pairings it is given; by default, its class's.
+    """
 
     @checked()
-    def __init__(self, head_loss: LossOf, num_classes: Count) -> None:
+    def __init__(self, head_loss: LossOf, num_classes: Count, pairing: str | None = None) -> None:
         super().__init__()
         self.head_loss, self.num_classes = head_loss, num_classes
+        self.pairing = pairing or self.pairing
 
     @property
     def loss(self) -> nn.Module:

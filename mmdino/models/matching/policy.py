@@ -9,7 +9,7 @@ import torch
 from mmdino.config.options import checked
 from mmdino.errors import InputError
 from mmdino.models.matching.assigner import HungarianAssigner
-from mmdino.records import Pairs, Predictions, Targets
+from mmdino.records import Pairs, Predictions, Targets, WeightedPairs
 from mmdino.registry import TASK_UTILS
 
 OWN = "own"  # the pairing that an output's own costs give
@@ -21,7 +21,7 @@ class Matched(NamedTuple):
     prefixes: list[str]  # of each output's loss names
     predictions: Predictions
     targets: Targets
-    pairings: Mapping[str, Pairs]  # by the names that loss terms ask for
+    pairings: Mapping[str, Pairs | WeightedPairs]  # by the names that loss terms ask for
     matches: int = 1  # the most queries of one box
     is_apart: bool = False  # whether it has other queries than the decoder, and so its own divisors
 

@@ -1,0 +1,147 @@
+"""A convolution, a norm and an activation, as one operator once the norm's statistics are fixed.
+
+As for the ResNets, the folding is redone in every pass, so there is no copy that could go stale.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmcv.cnn import build_norm_layer
+from torch import Tensor, nn
+
+from mmdino.compat.torch_ops import fused_activation
+from mmdino.config.options import Options
+from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse, convolved
+from mmdino.utils.plain import Plain
+
+BATCH_NORMS = nn.BatchNorm2d, nn.SyncBatchNorm
+NO_BOUND = torch.finfo(torch.float32).max
+
+
+class LearnedAffine(nn.Module):
+    """One learned scale and bias for a whole map."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale, self.bias = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.scale.to(x.dtype)).add_(self.bias.to(x.dtype))
+
+
+def enlarged(coarse: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(coarse, like.shape[2:], mode="nearest")
+
+
+class ConvNorm(nn.Module):
+    """(B, inputs, height, width) -> (B, outputs, height / stride, width / stride).
+
+    Args:
+        inputs: Channels.
+        outputs: Channels.
+        kernel: The side of the convolution, which has no bias. An even one is not padded.
+        stride: The convolution's.
+        groups: The convolution's.
+        activation: After the norm.
+        affine: Whether a learned scale and bias follow the activation.
+        norm_cfg: mmcv's description of the norm; by default a batch norm.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        activation: Activation | None = None,
+        affine: bool = False,
+        norm_cfg: Options | None = None,
+    ) -> None:
+        super().__init__()
+        padding = (kernel - 1) // 2
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
+        self.bn: Any = build_norm_layer(dict(norm_cfg or {"type": "BN"}), outputs)[1]
+        self.lab = LearnedAffine() if affine and activation else None
+        self.activation = activation
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation}"
+
+    def can_fold(self) -> bool:
+        conv, norm = self.conv, self.bn
+        return (
+            type(norm) in BATCH_NORMS
+            and not norm.training
+            and type(conv) is nn.Conv2d
+            and is_plain(conv, norm, self.lab)
+            and conv.bias is None
+            and norm.affine
+            and norm.running_var is not None
+            and norm.weight.dtype == conv.weight.dtype  # half models may keep float32 norms
+        )
+
+    def folded(self, gain: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The weight and bias of one convolution that gives `gain` times the norm's output."""
+        norm = self.bn
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+        bias = norm.bias.addcmul(norm.running_mean, scale, value=-1)
+        if gain != 1:
+            scale, bias = scale * gain, bias * gain
+        return self.conv.weight * scale.view(-1, 1, 1, 1), bias
+
+    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
+        """`coarser` is enlarged to the size of `x`, and its channels come first."""
+        if coarser is not None and self._is_pointwise():
+            return self._of_two_sizes(x, coarser)
+        if coarser is not None:
+            x = torch.cat([enlarged(coarser, x), x], 1)
+        if not self.can_fold():
+            return self._finish(self.bn(self.conv(x)), is_ours=is_plain(self.bn))
+        if self._fuses_affine(x):
+            return self._with_affine(x)
+        x = activated(x, *self.folded(), self.conv, self.activation)
+        return x if self.lab is None else self.lab(x)
+
+    def _finish(self, x: Tensor, is_ours: bool = True) -> Tensor:
+        x = activate(x, self.activation, is_ours)
+        return x if self.lab is None else self.lab(x)
+
+    def _fuses_affine(self, x: Tensor) -> bool:
+        return (
+            self.lab is not None
+            and self.activation == "ReLU"
+            and not torch.is_grad_enabled()
+            and can_fuse(x, x, x, self.conv)
+            and abs(self.lab.bias.item()) < NO_BOUND  # oneDNN refuses a diverged model's bounds
+        )
+
+    def _with_affine(self, x: Tensor) -> Tensor:
+        """scale * relu(y) + bias is scale * y + bias, bounded on one side by the bias."""
+        assert self.lab is not None
+        scale, bound = self.lab.scale.item(), self.lab.bias.item()
+        weight, bias = self.folded(scale)
+        bounds = [bound, NO_BOUND] if scale >= 0 else [-NO_BOUND, bound]
+        return fused_activation(self.conv, x, weight, bias.add_(bound), "hardtanh", bounds)
+
+    def _is_pointwise(self) -> bool:
+        conv = self.conv
+        return (
+            is_plain(conv)
+            and (conv.kernel_size, conv.stride, conv.padding) == ((1, 1), (1, 1), (0, 0))
+            and conv.groups == 1
+            and conv.bias is None
+        )
+
+    def _of_two_sizes(self, x: Tensor, coarser: Tensor) -> Tensor:
+        """A 1x1 convolution commutes with enlarging, so the coarse part runs on fewer cells."""
+        folds = self.can_fold()
+        weight, bias = self.folded() if folds else (self.conv.weight, None)
+        of_coarse, of_fine = weight.split([coarser.shape[1], x.shape[1]], 1)
+        total = enlarged(convolved(coarser, of_coarse, bias, self.conv), x)
+        total = convolved(x, of_fine, None, self.conv, shortcut=total)
+        return self._finish(total) if folds else self._finish(self.bn(total), is_plain(self.bn))
+
+
+is_plain = Plain(ConvNorm, nn.Conv2d, *BATCH_NORMS, LearnedAffine)

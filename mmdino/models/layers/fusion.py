@@ -1,0 +1,71 @@
+"""The convolutional blocks with which the hybrid encoder mixes two levels."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmdino.models.backbones.conv_norm import ConvNorm, is_plain
+from mmdino.models.backbones.convolution import activated
+
+Conv = partial[ConvNorm]  # with the encoder's activation and norm
+
+
+class RepUnit(nn.Module):
+    """RepVGG's sum of a 3x3 and a 1x1 convolution. With fixed norms it runs as one 3x3."""
+
+    def __init__(self, width: int, conv: Conv) -> None:
+        super().__init__()
+        self.conv1 = conv(width, width, 3, activation=None)
+        self.conv2 = conv(width, width, activation=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide, narrow = self.conv1, self.conv2
+        if not (is_plain(wide, narrow) and wide.can_fold() and narrow.can_fold()):
+            return F.silu(wide(x) + narrow(x))
+        (weight, bias), (centre, more) = wide.folded(), narrow.folded()
+        return activated(x, weight + F.pad(centre, [1] * 4), bias + more, wide.conv, "SiLU")
+
+
+class CSPBlock(nn.Module):
+    """RT-DETR's block: one 1x1 branch goes through RepVGG units, and the other is added to it.
+
+    Args:
+        inputs: Channels.
+        outputs: Channels.
+        inner: The channels of the branches.
+        units: How many RepVGG units.
+        conv: Makes a convolution with its norm and activation.
+    """
+
+    def __init__(self, inputs: int, outputs: int, inner: int, units: int, conv: Conv) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = conv(inputs, inner), conv(inputs, inner)
+        self.bottlenecks = nn.Sequential(*(RepUnit(inner, conv) for _ in range(units)))
+        self.conv3 = nn.Identity() if inner == outputs else conv(inner, outputs)
+
+    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
+        """`coarser` is enlarged to the size of `x`, and its channels come first."""
+        return self.conv3(self.bottlenecks(self.conv1(x, coarser)) + self.conv2(x, coarser))
+
+
+class GELANBlock(nn.Module):
+    """D-FINE's block: half of the channels go through two CSP blocks, and all results are mixed.
+
+    It takes CSPBlock's arguments.
+    """
+
+    def __init__(self, inputs: int, outputs: int, inner: int, units: int, conv: Conv) -> None:
+        super().__init__()
+        self.cv1 = conv(inputs, 2 * outputs)
+        self.cv2, self.cv3 = (
+            nn.Sequential(CSPBlock(width, inner, inner, units, conv), conv(inner, inner, 3))
+            for width in (outputs, inner)
+        )
+        self.cv4 = conv(2 * outputs + 2 * inner, outputs)
+
+    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
+        halves = self.cv1(x, coarser)
+        first = self.cv2(halves.chunk(2, 1)[1].contiguous(memory_format=torch.channels_last))
+        return self.cv4(torch.cat([halves, first, self.cv3(first)], 1))
