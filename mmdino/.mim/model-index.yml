@@ -5,3 +5,6 @@ Import:
   - configs/dino/metafile.yml
   - configs/deformable_detr/metafile.yml
   - configs/conditional_detr/metafile.yml
+  - configs/rtdetr/metafile.yml
+  - configs/dfine/metafile.yml
+  - configs/deim/metafile.yml

@@ -1,0 +1,23 @@
+_base_ = ["../_base_/rtdetr_r34.py", "../_base_/deim_schedule.py"]
+
+model = dict(
+    activation="SiLU",
+    decoder=dict(position_layers=3),
+    bbox_head=dict(loss_cls=dict(_delete_=True, type="mmdino.MatchabilityAwareLoss")),
+)
+train_cfg = dict(max_epochs=120)
+train_dataloader = dict(batch_size=4)
+auto_scale_lr = dict(base_batch_size=16)
+optim_wrapper = dict(
+    optimizer=dict(lr=2e-4),
+    paramwise_cfg=dict(backbone=dict(lr_mult=0.5, norm_lr_mult=1, norm_decay_mult=0)),
+)
+param_scheduler = dict(decay=(64 / 120, 117 / 120))
+default_hooks = dict(
+    stages=dict(
+        spans=dict(
+            strong=(4 / 120, 117 / 120), dense=(4 / 120, 64 / 120), multi_scale=(0, 117 / 120)
+        )
+    )
+)
+custom_hooks = [dict(_base_.custom_hooks[0], gamma=2000)]

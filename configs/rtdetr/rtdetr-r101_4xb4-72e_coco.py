@@ -1,0 +1,5 @@
+_base_ = ["../_base_/rtdetr_r101.py", "../_base_/rtdetr_schedule.py"]
+
+train_cfg = dict(max_epochs=72)
+optim_wrapper = dict(paramwise_cfg=dict(backbone=dict(lr_mult=0.01)))
+default_hooks = dict(stages=dict(spans=dict(strong=(0, 1), multi_scale=(0, 1))))
