@@ -21,6 +21,7 @@ from mmdino.compat.mmcv_ext import callers
 
 find_loader.install()
 mmcv_ext.install()
+mmcv_ext.serve("mmdino.ops.as_mmcv", "ms_deform_attn_forward", "ms_deform_attn_backward")
 
 try:  # these import mmdet, which needs the stand-in first
     callers.install()

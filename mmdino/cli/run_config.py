@@ -22,6 +22,7 @@ from mmdino.config.overrides import apply_overrides
 from mmdino.config.text import RunConfig, read_config
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import BriefStream
+from mmdino.engine.op_checks import check_ops
 from mmdino.engine.runs.folder import is_runs_own
 from mmdino.errors import InputError
 
@@ -82,6 +83,8 @@ def build_runner(config: Config) -> Runner:
 
 def check_inputs(runner: Runner, stages: Sequence[str]) -> None:
     stages = [stage for stage in stages if runner.cfg.get(f"{stage}_cfg") is not None]
-    for hook in runner.hooks:
-        if isinstance(hook, ChecksHook):
-            hook.check(runner, stages)
+    hooks = [hook for hook in runner.hooks if isinstance(hook, ChecksHook)]
+    for hook in hooks:
+        hook.check(runner, stages)
+    if not hooks:
+        check_ops(runner, stages)

@@ -15,6 +15,7 @@ from mmdino.engine.classes import settle_classes
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.evaluator_checks import check_evaluator
 from mmdino.engine.image_scale import ImageScale
+from mmdino.engine.op_checks import ops_of_parts
 from mmdino.engine.parts import detector_of, leaves
 from mmdino.engine.trial import try_validation
 from mmdino.errors import InputError, counted, some
@@ -23,7 +24,7 @@ from mmdino.registry import HOOKS
 
 @HOOKS.register_module()
 class ChecksHook(Hook):
-    """Checks classes, image files and evaluators, and settles the scale of deep images.
+    """Checks classes, image files, evaluators and ops, and settles the scale of deep images.
 
     Args:
         images: Whether to read every image file's header.
@@ -88,6 +89,8 @@ class ChecksHook(Hook):
         }
         with self._noting():
             self.scale.settle(runner)
+        if set(stages) <= built_loops(runner).keys():
+            self.problems += ops_of_parts(runner, stages)
         if self.images and not self.problems and {"train", "val"} <= records.keys():
             dataset_checks.warn_of_leaks(records["val"], records["train"])
         if self.trial and not self.problems and {"train", "val"} <= records.keys():

@@ -5,7 +5,7 @@ import re
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +22,7 @@ from mmengine.runner import Runner, ValLoop
 from mmengine.runner.amp import autocast
 from mmengine.utils import apply_to
 
+from mmdino.compat.mmcv_ext.refusal import MissingOpError
 from mmdino.data.metric import CocoMetric
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.parts import scored_parts
@@ -41,20 +42,51 @@ class _Failure(Exception):
     """Its message is what the user is told."""
 
 
+def will_validate(runner: Runner) -> bool:
+    training = runner.train_loop
+    length = training.max_iters if hasattr(training, "dataloader_iterator") else training.max_epochs
+    return getattr(training, "val_begin", 0) <= length
+
+
+def _can_try(runner: Runner) -> bool:
+    if not isinstance(runner.model, torch.nn.Module):  # FlexibleRunner builds it later
+        return False
+    if not will_validate(runner):
+        return False
+    loop = runner.val_loop
+    return type(loop).run_iter is ValLoop.run_iter and hasattr(loop.dataloader.dataset, "__len__")
+
+
+def try_ops(runner: Runner) -> list[str]:
+    """Return only the missing op that predicting one batch calls, the same on all ranks."""
+    if not _can_try(runner):
+        return []
+    loop, problems = runner.val_loop, []
+    loader = loop.dataloader
+    # Any other fault may come from the trial itself: some models need their sampler or a hook.
+    with unprinted(), same_random_state(), evaluating(runner.model), suppress(Exception):
+        try:
+            batch = loader.collate_fn([loader.dataset[i] for i in _batches(loader, [])[0]])
+            with autocast(enabled=loop.fp16):
+                runner.model.val_step(batch)
+        except MissingOpError as error:
+            problems.append(f"The first validation would stop. {error}")
+    return _of_all_ranks(problems)
+
+
+def _of_all_ranks(problems: list[str]) -> list[str]:
+    return [problem for share in dist.all_gather_object(problems) for problem in share]
+
+
 def try_validation(runner: Runner, records: Sequence[Record]) -> list[str]:
     """Return what would stop the first validation, the same on all ranks.
 
     The batch is loaded in this process and each rank works alone, so no worker starts early and no
     rank waits for one that has failed.
     """
-    loop, training = runner.val_loop, runner.train_loop
-    dataset = loop.dataloader.dataset
-    length = training.max_iters if hasattr(training, "dataloader_iterator") else training.max_epochs
-    is_ours_to_run = type(loop).run_iter is ValLoop.run_iter and hasattr(dataset, "__len__")
-    is_ours_to_run &= isinstance(runner.model, torch.nn.Module)  # FlexibleRunner builds it later
-    if not is_ours_to_run or getattr(training, "val_begin", 0) > length:
+    if not _can_try(runner):
         return []
-    if not len(dataset):
+    if not len(runner.val_dataloader.dataset):
         return ["val_dataloader has no images."]
     problems, doubts = [], []
     with unprinted(), same_random_state(), evaluating(runner.model), TemporaryDirectory() as folder:
@@ -64,7 +96,7 @@ def try_validation(runner: Runner, records: Sequence[Record]) -> list[str]:
             problems.append(str(failure))
     for doubt in doubts:
         runner.logger.warning(doubt)
-    return [problem for share in dist.all_gather_object(problems) for problem in share]
+    return _of_all_ranks(problems)
 
 
 def _cause(error: Exception) -> str:

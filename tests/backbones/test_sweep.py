@@ -19,6 +19,8 @@ LAST_THREE = {"out_indices": (1, 2, 3)}
 THIN = {"base_channels": 8, "stem_channels": 8, **LAST_THREE}
 GROUPED = {"depth": 50, "groups": 2, "base_width": 16, **THIN}
 PVT = {"embed_dims": 8, "num_layers": [1] * 4, **LAST_THREE}
+SWITCHABLE = {"conv_cfg": {"type": "ConvAWS"}, "sac": {"type": "SAC", "use_deform": True}}
+SWITCHABLE |= {"stage_with_sac": (False, False, False, True)}
 CSP = {"deepen_factor": 0.33, "widen_factor": 0.125}
 TRIDENT = {"depth": 50, "num_stages": 3, "strides": (1, 2, 2), "dilations": (1, 1, 1), **THIN}
 TRIDENT |= {"out_indices": (2,), "test_branch_idx": 0}
@@ -38,7 +40,7 @@ BACKBONES = {
     "CSPDarknet": CSP,
     "CSPNeXt": CSP,
     "Darknet": {},
-    "DetectoRS_ResNet": {"depth": 50, **THIN},
+    "DetectoRS_ResNet": {"depth": 50, **SWITCHABLE, **THIN},
     "DetectoRS_ResNeXt": GROUPED,
     "EfficientNet": {"out_indices": (3, 4, 5)},
     "HourglassNet": {
@@ -56,7 +58,7 @@ BACKBONES = {
     "ResNeSt": {"depth": 50, **THIN},
     "ResNet": {"depth": 18, **THIN},
     "ResNetV1d": {"depth": 18, **THIN},
-    "ResNeXt": GROUPED,
+    "ResNeXt": {"dcn": {"type": "DCN"}, "stage_with_dcn": (False, False, True, True), **GROUPED},
     "SSDVGG": {"depth": 11, "out_feature_indices": (14, 24)},
     "SwinTransformer": {"embed_dims": 8, "depths": (1,) * 4, "num_heads": (1,) * 4, **LAST_THREE},
     "TridentResNet": {"num_branch": 1, "trident_dilations": (1,), **TRIDENT},
@@ -78,7 +80,6 @@ NECKS = {
         "in_channels": 64,
         "num_deconv_filters": (32,),
         "num_deconv_kernels": (4,),
-        "use_dcn": False,
     },
     "DilatedEncoder": {
         "in_channels": 64,
@@ -126,7 +127,7 @@ NECKS = {
     "YOLOV3Neck": {"num_scales": 3, "in_channels": CHANNELS[::-1], "out_channels": [32] * 3},
     "YOLOXPAFPN": {"num_csp_blocks": 1, **OUT},
 }
-NEED_COMPILED_OPS = {"DyHead", "FPN_CARAFE"}
+NEED_COMPILED_OPS = {"FPN_CARAFE"}
 
 
 def registered(package):

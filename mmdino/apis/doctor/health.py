@@ -77,10 +77,12 @@ def explain_failed_import(error: Exception) -> str:
 
 
 def _try_imports(versions: Mapping[str, str]) -> Iterator[Finding]:
+    from mmdino.compat.mmcv_ext import vision
+
     remedies = {
         "mmcv.ops": "mmcv was compiled for another torch or CUDA. Build it again, or pip uninstall "
         f"mmcv && {LITE}",
-        "torchvision": "pip install --upgrade torch torchvision, or uninstall torchvision.",
+        "torchvision": vision.remedy(),
     }
     for module, remedy in remedies.items():
         try:
@@ -144,9 +146,30 @@ def _try_kernels() -> Iterator[Finding]:
         yield Finding(f"This torch {reason}.")
 
 
+def _try_ops() -> Iterator[Finding]:
+    """The ops that mmdet's other detectors call."""
+    import torch
+
+    from mmdino.compat import mmcv_ext
+    from mmdino.compat.mmcv_ext import vision
+
+    is_lite = mmcv_ext.is_in_use()
+    source = "torchvision" if is_lite else "the compiled mmcv"
+    for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+        ops = f"{device}: NMS, RoIAlign and deformable convolution from {source}"
+        try:
+            import_module("mmdino.apis.doctor.trial_ops").run_each_op(device)
+        except Exception as error:  # as above
+            remedy = vision.remedy() if is_lite else "Build mmcv again for this torch and device."
+            yield Finding(f"{ops} fail: {str(error).removesuffix(f' {remedy}')}", remedy)
+        else:
+            yield Finding(f"{ops} pass their self-check.")
+
+
 def examine() -> Iterator[Finding]:
     versions = installed()
     yield from compare_versions(versions)
     yield from _try_imports(versions)
     yield from _try_training()
+    yield from _try_ops()
     yield from _try_kernels()
