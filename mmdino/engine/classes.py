@@ -43,7 +43,7 @@ def settle_classes(
     ids = [stored_ids.get(name) for name in classes] if stored_ids else []
     for loop in loops.values():
         dataset = loop.dataloader.dataset
-        _rename(dataset, classes, ids)
+        rename_classes(dataset, classes, ids)
         if hasattr(loop, "evaluator") and hasattr(dataset, "metainfo"):
             loop.evaluator.dataset_meta = runner.visualizer.dataset_meta = dataset.metainfo
             for metric, part in scored_parts(loop):
@@ -56,12 +56,12 @@ def settle_classes(
     return classes
 
 
-def _rename(dataset: Any, classes: tuple[str, ...], stored_ids: Sequence[Any]) -> None:
+def rename_classes(dataset: Any, classes: tuple[str, ...], stored_ids: Sequence[Any]) -> None:
     if isinstance(dataset, CocoDataset):
         dataset.use_classes(classes, stored_ids)
     elif inner := wrapped(dataset):
         for part in inner:
-            _rename(part, classes, stored_ids)
+            rename_classes(part, classes, stored_ids)
         metainfo = own_metainfo(dataset)  # a wrapper keeps its own copy
         metainfo.update(getattr(inner[0], "metainfo", {}))
         if "cumulative_sizes" in vars(dataset):  # a part's length may follow from its classes

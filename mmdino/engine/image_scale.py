@@ -93,7 +93,7 @@ class ImageScale:
             i for sample in self.samples if stage in (None, sample.stage) for i in sample.images
         ]
 
-    def _choose(self) -> Rendering:
+    def choose(self) -> Rendering:
         by_stock = [i for s in self.samples if s.stage == "train" and s.is_stocks for i in s.images]
         chosen = self.stored or sampling.as_stock_renders(by_stock)
         pixel_range = checked_range(self.given.get("pixel_range")) or chosen.pixel_range
@@ -104,7 +104,7 @@ class ImageScale:
 
     def settle(self, runner: Runner) -> None:
         """Tell every loader, and the training set's `metainfo`, which checkpoints store."""
-        rendering, loops = self._choose(), built_loops(runner)
+        rendering, loops = self.choose(), built_loops(runner)
         if "train" in loops:
             _describe(loops["train"].dataloader.dataset, rendering)
         self.warnings, self.summary = [], ""
@@ -126,6 +126,17 @@ class ImageScale:
                 self.summary = f"Deep images: {depth.describe(pixel_range)} is black to white."
         if problems:
             raise InputError("\n".join(problems))
+
+
+def render_as_its_own(dataset: Any) -> None:
+    """Outside a run, scale a data set's deep images as training on it would."""
+    scale = ImageScale()
+    for leaf in leaves(dataset):
+        scale.sample("train", leaf, None)
+    rendering = scale.choose()
+    for sample in scale.samples:
+        if isinstance(sample.loader, LoadImage):
+            sample.loader.rendering = rendering
 
 
 def _describe(dataset: Any, rendering: Rendering) -> None:
