@@ -14,7 +14,7 @@ from mmdino.registry import MODELS
 FOR_ANY_MODEL = "checkpoint", "epoch_seed", "resume", "stop", "run_folder"
 
 
-def _is_ours(model: Mapping[str, Any]) -> bool:
+def is_ours(model: Mapping[str, Any]) -> bool:
     kind = zoo.inner_detector(model).get("type")
     if isinstance(kind, str) and kind.startswith("mmdino."):
         return True
@@ -27,13 +27,13 @@ def add_safeguards(config: Config) -> None:
     """A config may give one of these hooks options and no type, or None to go without it."""
     if config.get("default_hooks") is None:
         config.default_hooks = {}
-    hooks, is_ours = config.default_hooks, _is_ours(config.model)
+    hooks, wants_all = config.default_hooks, is_ours(config.model)
     scope = {} if config.get("default_scope") == "mmdet" else {"_scope_": "mmdet"}
     for name, ours in zoo.load("_base_/runtime.py").default_hooks.items():
         if not ours.type.startswith("mmdino."):
             continue
         if name not in hooks:
-            if is_ours or name in FOR_ANY_MODEL:
+            if wants_all or name in FOR_ANY_MODEL:
                 hooks[name] = {**ours, **scope}
         elif hooks[name] is None:
             if name != "checkpoint":  # mmengine takes None only for its own hooks

@@ -4,8 +4,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmengine.config import Config
-
 from mmdino.cli.faults import plain_errors
 from mmdino.cli.run_arguments import add_run_arguments
 from mmdino.errors import InputError
@@ -20,16 +18,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--show", action="store_true", help="show each image's detections")
     add("--show-dir", help="draw the detections into WORK_DIR/TIMESTAMP/SHOW_DIR")
     add("--wait-time", type=float, default=2, help="seconds to show each image")
-    add("--tta", action="store_true", help="merge with flipped images (needs mmcv's compiled NMS)")
+    add("--tta", action="store_true", help="merge the detections of flipped or resized images")
 
 
 def run(args: Namespace) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
-    from mmdet.evaluation import DumpDetResults
 
     from mmdino.apis.detect.models import weights_in
+    from mmdino.apis.tools.pickles import DumpResults
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
+    from mmdino.cli.run_views import add_views
     from mmdino.engine.pairing import PairingHook
+    from mmdino.engine.parts import detector_of
 
     if args.out and not args.out.endswith((".pkl", ".pickle")):
         raise InputError(f"--out must end in .pkl or .pickle, and {args.out} does not.")
@@ -42,27 +42,19 @@ def run(args: Namespace) -> None:
     pairing = PairingHook(config.pretty_text, overridden=list(args.cfg_options or ()))
     if args.show or args.show_dir:
         config = trigger_visualization_hook(config, args)
-    if args.tta:
-        _augment(config)
+    views = add_views(config) if args.tta else None
     runner = build_runner(config)
+    if views:
+        if getattr(detector_of(runner), "with_mask", False):
+            raise InputError("--tta merges boxes, and this model predicts masks too.")
+        runner.logger.info(views)
     runner.register_hook(pairing)
     check_inputs(runner, ["test"])
     if args.out:
-        runner.test_evaluator.metrics.append(DumpDetResults(args.out))
+        dump = DumpResults(args.out)
+        dump.dataset_meta = runner.test_evaluator.dataset_meta
+        runner.test_evaluator.metrics.append(dump)
     runner.test()
-
-
-def _augment(config: Config) -> None:
-    """Use the config's `tta_model` and `tta_pipeline`, or else flips merged by NMS."""
-    dataset = config.test_dataloader.dataset
-    while "dataset" in dataset:
-        dataset = dataset.dataset
-    flips = [{"type": "RandomFlip", "prob": chance} for chance in (1.0, 0.0)]
-    flipped = {"type": "TestTimeAug", "transforms": [flips, [{"type": "PackDetInputs"}]]}
-    dataset.pipeline = config.get("tta_pipeline", [*dataset.pipeline[:-1], flipped])
-    merging = {"nms": {"type": "nms", "iou_threshold": 0.5}, "max_per_img": 100}
-    wrapper = config.get("tta_model", {"type": "DetTTAModel", "tta_cfg": merging})
-    config.model = {**wrapper, "module": config.model}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,5 +1,5 @@
 """Detectors, and the parts that they are made of."""
 
-from mmdino.models import backbones, detectors, heads, layers, losses, matching, necks
+from mmdino.models import backbones, detectors, heads, layers, losses, matching, necks, tta
 
-__all__ = ["backbones", "detectors", "heads", "layers", "losses", "matching", "necks"]
+__all__ = ["backbones", "detectors", "heads", "layers", "losses", "matching", "necks", "tta"]
