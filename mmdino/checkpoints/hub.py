@@ -36,16 +36,22 @@ def download(address: str) -> Path:
         raise
     except Exception as error:  # the hub client's errors share no base class
         login = "run `hf auth login` or set HF_TOKEN"
+        unreachable = errors.LocalEntryNotFoundError
         causes = {
             errors.GatedRepoError: f"it is gated. Accept its terms on the hub, then {login}.",
             errors.RepositoryNotFoundError: f"there is no such model. If it is private, {login}.",
             errors.RevisionNotFoundError: f"it has no branch, tag or commit named {revision}.",
-            errors.LocalEntryNotFoundError: "it is not in the cache, and the hub did not answer "
+            unreachable: "it is not in the cache, and the hub did not answer "
             f"({error.__cause__ or error}). Give the path of a local copy instead.",
             errors.EntryNotFoundError: f"it has no file named {parts['file']}.",
         }
         cause = next((text for kind, text in causes.items() if isinstance(error, kind)), error)
-        raise OSError(f"Could not fetch {address}: {cause}") from error
+        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
+            error, unreachable
+        )
+        raise (FileNotFoundError if is_absent else OSError)(
+            f"Could not fetch {address}: {cause}"
+        ) from error
 
 
 def _weights_of(repository: str, revision: str | None) -> Path:

@@ -1,6 +1,6 @@
 """Turn a published checkpoint into a model folder: config.py and model.pth."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
 
@@ -21,6 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--dc5", action="store_true", help="the ResNet is dilated, and the file does not say so"
     )
     parser.add_argument(
+        "--deim",
+        action=BooleanOptionalAction,
+        help="whether DEIM trained this D-FINE, which its tensors do not show",
+    )
+    parser.add_argument(
         "--config", type=Path, help="the config that a checkpoint of mmdet was trained with"
     )
     parser.add_argument("--force", action="store_true", help="replace a model in OUT_DIR")
@@ -34,7 +39,7 @@ def run(args: Namespace) -> None:
     if not args.force and (config.exists() or weights.exists()):
         raise FileExistsError(f"{args.out_dir} already holds a model. --force replaces it.")
     converted = convert(
-        args.source, args.all_classes, args.dc5, args.config, args.classes, args.ema
+        args.source, args.all_classes, args.dc5, args.config, args.classes, args.ema, args.deim
     )
     write_model_folder(converted, args.out_dir)
     model = converted.config.model

@@ -18,6 +18,7 @@ from mmdino.zoo.dn_deformable_detr import DN_DEFORMABLE_DETR
 from mmdino.zoo.dn_detr import DAB_DETR, DN_DETR
 from mmdino.zoo.family import FAMILIES, Family, family_of, register
 from mmdino.zoo.models import build, inner_detector, make_ours, stock_twin, with_registered_names
+from mmdino.zoo.realtime import DFINE, RTDETR
 
 __all__ = [
     "CONDITIONAL_DETR",
@@ -25,10 +26,12 @@ __all__ = [
     "DAB_DETR",
     "DEFORMABLE_DETR",
     "DETR",
+    "DFINE",
     "DINO",
     "DN_DEFORMABLE_DETR",
     "DN_DETR",
     "FAMILIES",
+    "RTDETR",
     "STOCK_CONFIGS",
     "Family",
     "add_imports",

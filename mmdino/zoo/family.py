@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mmengine.config import Config
+
 from mmdino.checkpoints.contents import State
-from mmdino.zoo.renaming import Rules
+from mmdino.zoo.renaming import TRANSFORMERS, Rules
 
 Edits = dict[str, Any]  # keys are dotted paths under `model`
 Args = Mapping[str, Any]  # the settings that a training script stored
@@ -40,13 +42,17 @@ class TransformersLayout:
 
     Args:
         model_type: As in its config.json.
-        rules: The renaming to the authors' names, after the one that all its DETRs share.
+        rules: The renaming to the authors' names, after `first_rules`.
         as_args: Gives the authors' settings that config.json implies, beyond the shared ones.
+        other_types: Further values of `model_type` that are this family.
+        first_rules: By default, the renaming that its DETRs with a ResNet share.
     """
 
     model_type: str
     rules: Rules = ()
     as_args: Callable[[Args], Args] = _no_edits
+    other_types: tuple[str, ...] = ()
+    first_rules: Rules = TRANSFORMERS
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Family:
         ranks_queries: Tells whether a model config's queries are only ranks among the encoder's
             cells, so that their number is free to change.
         has_fast_recipe: Whether `init` trains it with the fast recipe's losses.
+        configure: For a model that is not laid out as mmdet's DETRs are: gives the whole config of
+            its tensors and stored settings, and a list of what that assumes.
     """
 
     name: str
@@ -80,6 +88,7 @@ class Family:
     hub_models: Mapping[str, str] = field(default_factory=dict)
     ranks_queries: Callable[[Any], bool] = lambda model: False
     has_fast_recipe: bool = False
+    configure: Callable[[State, Args], tuple[Config, list[str]]] | None = None
 
 
 FAMILIES: dict[str, Family] = {}

@@ -117,7 +117,7 @@ def _resnet_part(match: re.Match[str]) -> str:
     return f"backbone.layer{int(stage) + 1}.{block}.{'conv' if is_conv else 'bn'}{int(index) + 1}"
 
 
-TRANSFORMERS: Rules = [
+TRANSFORMERS: Rules = (
     (r"model\.", ""),
     (r"backbone\.conv_encoder\.model\.", "backbone."),
     (r"backbone\.embedder\.embedder\.convolution", "backbone.conv1"),
@@ -138,12 +138,12 @@ TRANSFORMERS: Rules = [
     ("query_position_embeddings", "query_embed"),
     ("class_labels_classifier", "class_embed"),
     ("bbox_predictor", "bbox_embed"),
-]
+)
 
 
-def transformers_as_authors(state: State) -> State:
+def transformers_as_authors(state: State, rules: Rules) -> State:
     """transformers keeps apart the three projections that the authors' attention packs."""
-    state = rename(state, TRANSFORMERS)
+    state = rename(state, rules)
     for name in [name for name in state if ".q_proj." in name]:
         parts = [name.replace(".q_proj.", f".{kind}_proj.") for kind in "qkv"]
         state[name.replace(".q_proj.", ".in_proj_")] = torch.cat([state.pop(p) for p in parts])

@@ -31,12 +31,16 @@ def _backbone(state: State, levels: int) -> Edits:
             "with_cp": True,
         }
         return {"backbone": swin}
+    stem = state.get("backbone.conv1.weight", ())
+    return {"backbone": resnet_edits(state, len(stem), stages)}
+
+
+def resnet_edits(state: State, width: int, stages: tuple[int, ...]) -> Edits:
     convs = 2 + ("backbone.layer1.0.conv3.weight" in state)
     depth = RESNET_DEPTHS.get((convs, count(state, "backbone.layer3")))
     if depth is None:
         raise InputError("Its backbone is neither a ResNet nor a Swin transformer.")
-    width = len(state["backbone.conv1.weight"])
-    return {"backbone": {"depth": depth, "base_channels": width, "out_indices": stages}}
+    return {"depth": depth, "base_channels": width, "out_indices": stages}
 
 
 def _read_shapes(state: State, heads: int, has_background: bool) -> Edits:

@@ -28,9 +28,10 @@ def test_convolutions_with_given_parameters(has_shortcut):
     expected = F.conv2d(x, weight, bias, padding=1)
     torch.testing.assert_close(torch_ops.convolve_with(conv, x, weight, bias), expected)
     if torch.backends.mkldnn.is_available():
-        found = torch_ops.fused_convolution(
-            conv, x, weight, bias, x.clone() if has_shortcut else None
-        )
+        if has_shortcut:
+            found = torch_ops.fused_convolution(conv, x, weight, bias, x.clone(), "relu")
+        else:
+            found = torch_ops.fused_activation(conv, x, weight, bias, "relu")
         torch.testing.assert_close(found, (expected + x * has_shortcut).relu())
 
 

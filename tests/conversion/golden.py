@@ -22,10 +22,12 @@ class Golden:
         self.tolerances = self.manifest["tolerances"]
         self.sizes = [tuple(size) for size in self.manifest["input"]["sizes"]]
 
-    def checkpoint(self):
+    def state(self):
         state = self.fill["make_state_dict"](self.manifest)
-        model = {name: torch.from_numpy(array) for name, array in state.items()}
-        return {"model": model, "args": Namespace(**self.manifest["args"]), "epoch": 11}
+        return {name: torch.from_numpy(array) for name, array in state.items()}
+
+    def checkpoint(self):
+        return {"model": self.state(), "args": Namespace(**self.manifest["args"]), "epoch": 11}
 
     def batch(self):
         padded = tuple(map(max, *self.sizes))
@@ -41,6 +43,16 @@ class Golden:
             meta = {"img_shape": (h, w), "scale_factor": (w / original_w, h / original_h)}
             samples.append(DetDataSample(gt_instances=truth, metainfo=meta))
         return images, samples
+
+    def assert_same_detections(self, samples):
+        for image, sample in enumerate(samples):
+            found, scores = sample.pred_instances.detach(), self.det_scores[image]
+            assert (found.scores - scores).abs().max() <= self.tolerances["det_scores_atol"]
+            gaps = scores[:-1] - scores[1:] > 1e-4
+            clear = (gaps[:-1] & gaps[1:]).nonzero()[:, 0] + 1
+            assert found.labels[clear].tolist() == self.det_labels[image, clear].tolist() != []
+            error = (found.bboxes[clear] - self.det_boxes[image, clear]).abs().max()
+            assert error <= self.tolerances["det_boxes_atol"]
 
     def inject_noise(self, generator):
         """The authors' draws, so that our own formulas turn them into noised boxes."""

@@ -43,13 +43,7 @@ def test_outputs_and_detections(case):
     logits, boxes = model.eval()(images, samples, mode="tensor")
     assert_within(logits[-1], golden.eval_logits, limits["logits_atol"])
     assert_within(boxes[-1], golden.eval_boxes, limits["boxes_atol"])
-    for image, sample in enumerate(model.predict(images, samples)):
-        found, scores = sample.pred_instances, golden.det_scores[image]
-        assert_within(found.scores, scores, limits["det_scores_atol"])
-        gaps = scores[:-1] - scores[1:] > 1e-4
-        clear = (gaps[:-1] & gaps[1:]).nonzero()[:, 0] + 1
-        assert found.labels[clear].tolist() == golden.det_labels[image, clear].tolist() != []
-        assert_within(found.bboxes[clear], golden.det_boxes[image, clear], limits["det_boxes_atol"])
+    golden.assert_same_detections(model.predict(images, samples))
 
 
 def our_loss_name(name):

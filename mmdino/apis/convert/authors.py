@@ -1,10 +1,11 @@
 """Checkpoints of the papers' own code, and transformers', which are those renamed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from mmdino.apis.convert.records import Converted
 from mmdino.checkpoints.contents import State
+from mmdino.data.coco_categories import COCO_NAMES, COCO_ROWS
 from mmdino.errors import InputError
 from mmdino.zoo import renaming
 from mmdino.zoo.family import FAMILIES, Args, AuthorsLayout, Edits, Family, names, recognise
@@ -68,6 +69,12 @@ def _converted(
     state: State, args: Args, family: Family, layout: AuthorsLayout, rules: renaming.Rules
 ) -> Converted:
     state = renaming.rename(renaming.with_mmdets_swin(state), rules)
+    if family.configure is not None:
+        config, assumed = family.configure(state, args)
+        layout.complete(state, config.model)
+        return Converted(f"the authors' {family.name}", config, state, assumed=assumed)
+    if args.get("deim") is not None:
+        raise InputError(f"--deim is for D-FINE and RT-DETR, and it is a {family.name}.")
     config = config_for(family, state, int(args.get("nheads", 8)))
     config.merge_from_dict({f"model.{k}": value for k, value in _read_args(args, layout).items()})
     converted = Converted(f"the authors' {family.name}", config, state)
@@ -87,28 +94,54 @@ def _converted(
     return converted
 
 
-def from_transformers(state: State, settings: Mapping[str, Any], dc5: bool) -> Converted:
-    """`settings` is the model's config.json."""
-    known = {f.transformers.model_type: f for f in FAMILIES.values() if f.transformers}
+def _image_processor(read: Callable[[str], Any]) -> Args | None:
+    try:
+        return read("preprocessor_config.json")
+    except FileNotFoundError:
+        return None
+
+
+def _shared_args(settings: Args, flags: Args) -> Args:
+    if settings["encoder_attention_heads"] != settings["decoder_attention_heads"]:
+        raise InputError("Its encoder and decoder differ in their number of attention heads.")
+    return {
+        "nheads": settings["encoder_attention_heads"],
+        "dilation": flags["dc5"] or settings.get("dilation"),
+        "position_embedding": settings.get("position_embedding_type", "sine"),
+        "transformer_activation": settings.get("activation_function"),
+        "deim": flags["deim"],
+    }
+
+
+def from_transformers(state: State, read: Callable[[str], Any], flags: Args) -> Converted:
+    """`read` gives a JSON file of the model's folder. `flags` are the user's `dc5` and `deim`."""
+    settings = read("config.json")
+    known = {
+        kind: family
+        for family in FAMILIES.values()
+        if family.transformers
+        for kind in (family.transformers.model_type, *family.transformers.other_types)
+    }
     family = known.get(kind := settings.get("model_type", ""))
     if family is None or family.transformers is None or family.authors is None:
         raise InputError(
             f"Of transformers' models, {kind!r} is not {' or '.join(map(repr, known))}."
         )
-    if settings["encoder_attention_heads"] != settings["decoder_attention_heads"]:
-        raise InputError("Its encoder and decoder differ in their number of attention heads.")
-    args = {
-        "nheads": settings["encoder_attention_heads"],
-        "dilation": dc5 or settings.get("dilation"),
-        "position_embedding": settings.get("position_embedding_type", "sine"),
-        "transformer_activation": settings.get("activation_function"),
-        **family.transformers.as_args(settings),
-    }
-    state = renaming.rename(renaming.transformers_as_authors(state), family.transformers.rules)
+    layout = family.transformers
+    if family.configure is not None:
+        args = layout.as_args({**settings, **flags, "processor": _image_processor(read)})
+    else:
+        args = {**_shared_args(settings, flags), **layout.as_args(settings)}
+    state = renaming.rename(
+        renaming.transformers_as_authors(state, layout.first_rules), layout.rules
+    )
     converted = _converted(state, args, family, family.authors, family.authors.rules(state))
     converted.layout = f"transformers' {family.name}"
     labels, rows = settings.get("id2label", {}), converted.config.model.bbox_head.num_classes
-    converted.is_coco = (rows, labels.get("1"), labels.get("90")) == (91, "person", "toothbrush")
-    if not converted.is_coco:
+    ends = "person", "toothbrush"
+    converted.is_coco = (rows, labels.get("1"), labels.get("90")) == (COCO_ROWS, *ends)
+    if (rows, labels.get("0"), labels.get("79")) == (len(COCO_NAMES), *ends):
+        converted.classes = COCO_NAMES  # the hub spells some as Pascal VOC does, as "motorbike"
+    elif not converted.is_coco:
         converted.classes = [str(labels.get(str(row), f"LABEL_{row}")) for row in range(rows)]
     return converted

@@ -18,6 +18,12 @@ def name_classes(
     """
     config = converted.config
     rows = config.model.bbox_head.num_classes
+    if converted.classes is None and annotations is None and rows == len(COCO_NAMES):
+        converted.classes = COCO_NAMES
+        converted.assumed.append(
+            "that its 80 classes are COCO's (for your own, give `mmdino convert` your annotation "
+            "file as --classes)"
+        )
     if converted.classes is None:
         names = _category_names(converted, annotations)
         ids = sorted(names) if names and not all_classes else list(range(rows))

@@ -28,6 +28,7 @@ def convert(
     config: Path | None = None,
     classes: Path | None = None,
     ema: bool = False,
+    deim: bool | None = None,
 ) -> Converted:
     """A checkpoint of another code base, or of ours, as a config and weights that fit it.
 
@@ -38,16 +39,21 @@ def convert(
         config: The config that a checkpoint in mmdet's layout was trained with.
         classes: The COCO-format annotations that a model of the authors' was trained on.
         ema: Take the moving average of the weights from a file of the authors'.
+        deim: Whether DEIM trained this D-FINE, which its tensors do not show.
     """
     if saved := transformers_weights(Path(source).expanduser()):
         source = str(saved)
     checkpoint = read_checkpoint(fetch(source))
     has_average = isinstance(checkpoint, dict) and AVERAGE in checkpoint
+    # The real-time models are evaluated, and published, with their average.
+    preferred = checkpoint.get("ema") if isinstance(checkpoint, dict) else None
+    if isinstance(preferred, dict) and "module" in preferred:
+        checkpoint, ema = {"model": preferred["module"]}, False
     if ema and not has_average:
         raise InputError(f"--ema needs a file with an '{AVERAGE}', and {source} has none.")
     try:
         chosen = checkpoint | {"model": checkpoint[AVERAGE]} if ema else checkpoint
-        converted = _read_layout(source, chosen, dc5, config)
+        converted = _read_layout(source, chosen, dc5, deim, config)
         converted.config.model.backbone.init_cfg = None
         model = zoo.build(converted.config.model, converted.state)
         converted.state = model.state_dict()
@@ -69,21 +75,25 @@ def transformers_weights(folder: Path) -> Path | None:
     return next((folder / name for name in hub.USUAL_FILES if (folder / name).is_file()), None)
 
 
-def _read_layout(source: str, checkpoint: Any, dc5: bool, config: Path | None) -> Converted:
+def _read_layout(
+    source: str, checkpoint: Any, dc5: bool, deim: bool | None, config: Path | None
+) -> Converted:
     state = tensors_in(checkpoint)
     if any(name.startswith("bbox_head.") for name in state):
-        if dc5:
-            raise InputError("It is in mmdet's layout, where --config says how it is dilated.")
+        if dc5 or deim is not None:
+            how = "how it is dilated" if dc5 else "what its activations are"
+            raise InputError(f"It is in mmdet's layout, where --config says {how}.")
         return from_mmdet(state, checkpoint, config)
     if config is not None:
         raise InputError("--config is for checkpoints in mmdet's layout, and it is not in that.")
     if any(name.startswith("model.encoder.") for name in state):
         whole_repository = hub.names_a_repository(source)
         folder = source.rstrip("/") + "/" if whole_repository else re.sub(r"[^/\\]*$", "", source)
-        return from_transformers(state, json.loads(fetch(folder + "config.json").read_bytes()), dc5)
+        flags = {"dc5": dc5, "deim": deim}
+        return from_transformers(state, lambda x: json.loads(fetch(folder + x).read_bytes()), flags)
     stored = checkpoint.get("args") or {}
     args = dict(vars(stored) if isinstance(stored, Namespace) else stored)
     # DETR's released files store no settings, but their names tell.
     if dc5 or ("dilation" not in args and "dc5" in Path(source).name.lower()):
         args["dilation"] = True
-    return from_authors(state, args)
+    return from_authors(state, args | {"deim": deim, "file_name": Path(source).name})
