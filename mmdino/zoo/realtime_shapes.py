@@ -174,9 +174,7 @@ def complete(state: State, model: Any) -> None:
     stored, layers = count(state, "decoder.layers"), model.decoder.num_layers
     for name in list(state):
         part = re.match(r"(decoder\.layers|bbox_head\.\w+)\.(\d+)(\..*)", name)
-        if NOT_WEIGHTS.fullmatch(name):
-            del state[name]
-        elif part and layers <= int(part[2]) < stored:
+        if NOT_WEIGHTS.fullmatch(name) or (part and layers <= int(part[2]) < stored):
             del state[name]
     for name in [name for name in state if layers < stored and f"_branches.{stored}." in name]:
         state[name.replace(f".{stored}.", f".{layers}.", 1)] = state.pop(name)

@@ -72,7 +72,9 @@ def _converted(
     if family.configure is not None:
         config, assumed = family.configure(state, args)
         layout.complete(state, config.model)
-        return Converted(f"the authors' {family.name}", config, state, assumed=assumed)
+        return Converted(
+            f"the authors' {family.name}", config, state, assumed=assumed, packs_coco=True
+        )
     if args.get("deim") is not None:
         raise InputError(f"--deim is for D-FINE and RT-DETR, and it is a {family.name}.")
     config = config_for(family, state, int(args.get("nheads", 8)))

@@ -18,7 +18,8 @@ def name_classes(
     """
     config = converted.config
     rows = config.model.bbox_head.num_classes
-    if converted.classes is None and annotations is None and rows == len(COCO_NAMES):
+    is_unnamed = converted.classes is None and annotations is None
+    if is_unnamed and converted.packs_coco and rows == len(COCO_NAMES):
         converted.classes = COCO_NAMES
         converted.assumed.append(
             "that its 80 classes are COCO's (for your own, give `mmdino convert` your annotation "

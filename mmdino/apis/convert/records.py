@@ -18,3 +18,4 @@ class Converted:
     assumed: list[str] = field(default_factory=list)  # settings that the file does not record
     dataset_meta: Mapping[str, Any] = field(default_factory=dict)  # facts of the training data
     is_coco: bool = False  # whether the file says that its rows are COCO's category ids
+    packs_coco: bool = False  # whether its code gives COCO 80 rows, and other data one for each id
