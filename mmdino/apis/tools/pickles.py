@@ -17,6 +17,8 @@ Result = dict[str, Any]
 class DumpResults(DumpDetResults):
     """A test may take its classes from the checkpoint, so the config alone cannot name labels."""
 
+    default_prefix = "results"  # it gives no scores, but mmengine warns of a metric with none
+
     def compute_metrics(self, results: list[Result]) -> dict[str, float]:
         classes = (self.dataset_meta or {}).get("classes")
         return super().compute_metrics([result | {"classes": classes} for result in results])
