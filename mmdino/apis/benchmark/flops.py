@@ -20,7 +20,9 @@ def count_flops(model: nn.Module, run: Callable[[], Any]) -> int:
 
     def watch(attention: Any) -> Callable[..., None]:
         def hook(module: nn.Module, inputs: Any, logits: Tensor) -> None:
-            head_width = attention.value_proj.out_features // attention.num_heads
+            # D-FINE's attention has no projections, so its values are as wide as its queries.
+            width = getattr(attention.value_proj, "out_features", inputs[0].shape[-1])
+            head_width = width // attention.num_heads
             sampling.append(math.prod(logits.shape) * 4 * head_width * 2)  # four cells a point
 
         return hook
