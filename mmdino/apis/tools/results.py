@@ -8,6 +8,7 @@ from unittest import mock
 
 import cv2
 from matplotlib import pyplot
+from matplotlib.patheffects import withStroke
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
@@ -50,7 +51,13 @@ def confusion_matrix(tool: Any, args: Namespace, config: Config) -> None:
         """At half an inch a class, the labels of a few classes leave no room for the matrix."""
         return pyplot.subplots(figsize=max(figsize, SMALLEST_FIGURE), **options)
 
-    replace(tool, plt=mock.Mock(wraps=pyplot, subplots=subplots))
+    def savefig(path: str, **options: Any) -> None:
+        """The shares are written in white, on cells that may be yellow."""
+        for text in pyplot.gcf().axes[0].texts:
+            text.set_path_effects([withStroke(linewidth=1.5, foreground="black")])
+        pyplot.savefig(path, **options)
+
+    replace(tool, plt=mock.Mock(wraps=pyplot, subplots=subplots, savefig=savefig))
 
 
 def analyze_results(tool: Any, args: Namespace, config: Config) -> None:
