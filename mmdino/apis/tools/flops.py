@@ -19,8 +19,8 @@ from mmdino.errors import InputError
 from mmdino.models.detectors import SetDetector
 
 UNIT = (
-    "Flops are the multiply-adds of convolutions, matrix products and attention, as papers count "
-    "them. `mmdino benchmark` counts each as two."
+    "Flops are the multiply-adds of convolutions, matrix products and attention, as in mmdet. "
+    "`mmdino benchmark` and the real-time papers count each as two."
 )
 
 
