@@ -1,4 +1,4 @@
-"""Write a config that fine-tunes DINO on a folder of COCO-format data."""
+"""Write a config that fine-tunes a detector on a folder of COCO-format data."""
 
 import os
 import shlex
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 SPLITS = ("train", "val", "test")
+PRESET_NAMES = ("r50", "small", "dfine-n", "dfine-s", "dfine-m", "dfine-r18")
 VAL_SHARE = 0.2
 
 
@@ -30,9 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", help="the config to write (the folder's name, with .py)")
     add(
         "--preset",
-        choices=["r50", "small"],
-        help="r50 starts from COCO weights and needs a GPU, or many hours; small suits a CPU, but "
-        "has no COCO weights (that of the run given as --weights, or else r50)",
+        choices=PRESET_NAMES,
+        help="r50 (a DINO) and the faster dfine-n, -s and -m start from COCO weights, and need a "
+        "GPU, or hours; small and dfine-r18 suit a CPU, but have no COCO weights "
+        "(that of the run given as --weights, or else r50)",
     )
     add(
         "--weights",
@@ -59,7 +61,8 @@ def run(args: Namespace) -> None:
     from mmdino.apis.init.layouts import find_splits
     from mmdino.apis.init.machine import describe_machine
     from mmdino.apis.init.plan import make_plan
-    from mmdino.apis.init.start import find_start
+    from mmdino.apis.init.presets import PRESETS
+    from mmdino.apis.init.start import find_start, preset_start
     from mmdino.apis.init.survey import survey
     from mmdino.apis.init.templates import stored_hold_out
     from mmdino.apis.init.writing import check_out, own_folder, write_config
@@ -85,9 +88,12 @@ def run(args: Namespace) -> None:
     hold_out = replace(hold_out, val_share=args.val_share or hold_out.val_share)
     data = survey(splits, hold_out, args.skip_bad_images)
     print(data.describe())
-    for assumption in start.converted.assumed if start else ():
-        print(f"{args.weights} does not record it, so this assumes {assumption}.")
     preset = args.preset or (start and start.converted.config.get("init_preset")) or "r50"
+    if start is None and (weights := PRESETS[preset].weights):
+        start = preset_start(weights)
+    if start is not None:
+        for assumption in start.converted.assumed:
+            print(f"{start.name} does not record it, so this assumes {assumption}.")
     plan = make_plan(preset, data, start, args.paper_losses, args.flip)
     write_config(out, plan, data)
     print(*plan.said, sep="\n", flush=True)

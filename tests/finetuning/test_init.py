@@ -144,7 +144,7 @@ def test_the_default_network_is_the_one_that_its_weights_are_of(init, export):
 @pytest.mark.parametrize(("name", "is_dino"), [(zoo.DINO.config, True), (zoo.DETR.config, False)])
 def test_a_trained_model_keeps_its_network_and_gets_a_gentle_rate(name, is_dino):
     model = zoo.load(name).model
-    config = for_trained(PRESETS["small"], zoo.load(name).model)
+    config = for_trained(PRESETS["small"], zoo.load(name))
     assert has_recipe(config) == is_dino and config.optim_wrapper.optimizer.lr == 1e-4
     assert config.model.positional_encoding == model.positional_encoding
     assert (config.model.bbox_head == model.bbox_head) != is_dino

@@ -17,6 +17,7 @@ from mmdino import zoo
 from mmdino.apis.benchmark.timing import timed
 from mmdino.apis.benchmark.workload import make_batch
 from mmdino.apis.init.layouts import Split
+from mmdino.apis.init.presets import is_real_time
 from mmdino.apis.init.sizes import Sizes
 from mmdino.apis.init.survey import Survey
 from mmdino.data.image_files import path_of
@@ -116,8 +117,16 @@ def estimate(config: Config, data: Survey, sizes: Sizes, device: torch.device) -
         average.update_parameters(model)
 
     _, fixed = (_time(train, training, TINY, device) for _ in range(2))
-    per_pixel = max(inference - short, 0) / (validation.pixels * (1 - 1 / 16))
-    step = _in_full(train, training, fixed + BACKWARD * per_pixel * training.pixels, device)
+    if is_real_time(config.model):
+        # Its inference folds the norms and branches that training runs, so it is no guide.
+        half = [side / 2 for side in training.size]
+        long = min(_time(train, training, half, device) for _ in range(2))
+        tiny_share = math.prod(TINY) / math.prod(training.size)
+        predicted = fixed + max(long - fixed, 0) * (1 - tiny_share) / max(1 / 4 - tiny_share, 0.1)
+    else:
+        per_pixel = max(inference - short, 0) / (validation.pixels * (1 - 1 / 16))
+        predicted = fixed + BACKWARD * per_pixel * training.pixels
+    step = _in_full(train, training, predicted, device)
 
     batches = len(data.splits["val"].annotations.images) / validation.images
     seconds = sizes.steps * _with_loading(step, training, device)

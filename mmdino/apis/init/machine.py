@@ -7,6 +7,7 @@ from mmengine.config import Config
 
 from mmdino.apis.init.duration import estimate
 from mmdino.apis.init.plan import Plan
+from mmdino.apis.init.presets import PRESETS
 from mmdino.apis.init.survey import Survey
 from mmdino.errors import counted
 from mmdino.utils.runtime import default_device
@@ -17,7 +18,7 @@ FOR_A_CPU = (
     "    --preset small --weights detr-r50   for everyday photos, where COCO weights matter most\n"
     "    --preset small                      for other images; it is the quickest"
 )
-WITH_WEIGHTS = "That preset is meant for a GPU. To train here, add --force --preset small."
+WITH_WEIGHTS = "That preset is meant for a GPU. To train here, add --force --preset small{}."
 
 
 def spoken(seconds: float) -> str:
@@ -41,5 +42,9 @@ def describe_machine(config: Path, preset: str, plan: Plan, data: Survey, timed:
             text += f" Training will take {duration}, judging by a few timed steps."
         except torch.cuda.OutOfMemoryError:
             text += " A trial step did not fit in its free memory: lower the batch or image size."
-    advice = FOR_A_CPU if plan.start is None else WITH_WEIGHTS
-    return f"{text}\n{advice}" if device.type == "cpu" and preset != "small" else text
+    if device.type != "cpu" or PRESETS[preset].for_cpu:
+        return text
+    if plan.start is None:
+        return f"{text}\n{FOR_A_CPU}"
+    is_presets = plan.start.name == PRESETS[preset].weights
+    return f"{text}\n{WITH_WEIGHTS.format(f' --weights {plan.start.name}' * is_presets)}"

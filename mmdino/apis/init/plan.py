@@ -38,11 +38,10 @@ def make_plan(
         base, model = zoo.load(preset.config), f"{preset.summary}."
         model += f" {NO_COCO}" * (base.load_from is None)
     else:
-        base = for_trained(preset, start.converted.config.model)
-        zoo.add_imports(base, start.converted.config)
-        if pipelines.is_grey(start.converted.config):
-            pipelines.load_as_grey(base)
-        model = f"{base.model.type.removeprefix('mmdino.')} from {start.name}."
+        base = for_trained(preset, start.converted.config)
+        family = zoo.family_of(base.model)
+        model = f"{family.name if family else base.model.type} from {start.name}."
+        model = f"{preset.summary}." if start.name == preset.weights else model
     base.init_preset = preset_name  # for a later `init` from this run's weights
     if paper_losses:
         use_paper_losses(base)
@@ -69,14 +68,16 @@ def make_plan(
 
 def _describe_images(base: Config, sizes: Sizes, data: Survey) -> str:
     (scale,) = pipelines.scales_of(base, "val")
-    text = "fit to {}x{} in tests".format(*scale)
+    size = "{}x{}".format(*scale.sides)
+    text = f"stretched to {size}" if scale.stretches else f"fit to {size} in tests"
     if sizes.enlargement > 1:
         text += f", {sizes.enlargement:g} times the preset's, to have room for the queries"
     sides = [
-        min(box.xywh[2:]) * min(max(scale) / max(image.size), min(scale) / min(image.size))
+        min(box.xywh[2] * width / image.size[0], box.xywh[3] * height / image.size[1])
         for image in data.splits["train"].annotations.images
-        for box in image.boxes
         if image.size
+        for width, height in [scale.applied_to(image.size)]
+        for box in image.boxes
     ]
     if (tiny := sum(side < TINY for side in sides) / len(sides)) > MANY:
         text += (

@@ -53,7 +53,7 @@ def _strides(config: Config) -> list[float]:
 
 
 def _enlargement(base: Config, data: Survey) -> float:
-    """DINO makes each query from a cell of its feature maps, so a full image needs many cells."""
+    """Each query is made from a cell of the feature maps, so a full image needs many cells."""
     strides, factor = _strides(base), 1.0
     scales = {scale for stage in ("train", "val") for scale in pipelines.scales_of(base, stage)}
     needs = {
@@ -63,10 +63,11 @@ def _enlargement(base: Config, data: Survey) -> float:
         if image.size and len(image.boxes) > FEW_BOXES
     }
 
-    def cells(size: tuple[int, int]) -> int:
-        return sum(math.ceil(size[0] / stride) * math.ceil(size[1] / stride) for stride in strides)
+    def cells(size: pipelines.Sides) -> int:
+        width, height = pipelines.smallest_batch(base, size)
+        return sum(math.ceil(width / stride) * math.ceil(height / stride) for stride in strides)
 
     for size, queries in needs:
-        while min(cells(pipelines.resized(size, scale, factor)) for scale in scales) < queries:
+        while min(cells(scale.enlarged(factor).applied_to(size)) for scale in scales) < queries:
             factor += GROWTH
     return factor

@@ -24,6 +24,14 @@ class Start(NamedTuple):
         return HoldOut(**options) if options else None
 
 
+def preset_start(name: str) -> Start:
+    """From the hub, even where a folder has the same name."""
+    try:
+        return Start(name, convert(zoo.hub_models()[name]), None)
+    except OSError as error:
+        raise OSError(f"The preset {name} needs its COCO weights, or --weights. {error}") from error
+
+
 def find_start(weights: str) -> Start:
     """`weights` is anything that `mmdino detect` or `mmdino convert` takes."""
     path = Path(weights).expanduser()
