@@ -29,7 +29,7 @@ ROUTINE = re.compile(
     )
 )
 RECORD = re.compile(r"\S+ \S+ - \S+ - \S+ - (.*)", re.DOTALL)
-TERM = re.compile(r"  (?:d\d+\.|enc_)?(dn_)?loss_(\w+): (\S+)")
+TERM = re.compile(r"  (?:d\d+\.|enc_|pre_)?(dn_)?loss_(\w+): (\S+)")
 
 
 def for_console(text: str) -> str:

@@ -76,13 +76,11 @@ def stand_in_hub(tmp_path, monkeypatch):
     )
     folder, asked = tmp_path / "hub", []
     transformers.DFineForObjectDetection(config).save_pretrained(folder)
+    transformers.RTDetrImageProcessor().save_pretrained(folder)
 
     def download(address):
         asked.append(address)
-        file = folder / (hub.ADDRESS.fullmatch(address)["file"] or "model.safetensors")
-        if not file.exists():
-            raise OSError(f"Could not fetch {address}")
-        return file
+        return folder / (hub.ADDRESS.fullmatch(address)["file"] or "model.safetensors")
 
     monkeypatch.setattr(hub, "download", download)
     return asked
