@@ -6,7 +6,8 @@ import torch
 
 from mmdino import zoo
 from mmdino.apis.benchmark import workload
-from mmdino.apis.benchmark.subject import Subject, read_entries
+from mmdino.apis.benchmark.entries import Entry
+from mmdino.apis.benchmark.subject import Setup, Subject
 
 CPU = torch.device("cpu")
 SMALL = {
@@ -21,7 +22,7 @@ SMALL = {
 
 
 def crowded() -> None:
-    subject = Subject(read_entries(zoo.CONFIGS / zoo.DINO.config, SMALL, False)[0], CPU)
+    subject = Subject(Entry("DINO", str(zoo.CONFIGS / zoo.DINO.config), options=SMALL), Setup(CPU))
     for boxes in (10, 2000):
         for step in range(3):
             seconds = subject.train_on(workload.make_batch(step, [(240, 320)], 3, boxes))
@@ -29,9 +30,11 @@ def crowded() -> None:
 
 
 def long_run() -> None:
-    subject = Subject(read_entries(zoo.CONFIGS / "demo/dino-tiny_shapes.py", {}, False)[0], CPU)
+    entry = Entry("DINO", str(zoo.CONFIGS / "demo/dino-tiny_shapes.py"))
+    subject = Subject(entry, Setup(CPU, train_size=160))
+    subject.use(None)
     for step in range(1, 2001):
-        subject.train(step, images=2, short=160)
+        subject.train(step, images=2)
         if step % 250 == 0:
             print(f"Step {step}: {subject.peak_memory() / 1e9:.3f} GB", flush=True)
 

@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmdino import zoo
-from mmdino.apis.benchmark.subject import Subject, read_entries
+from mmdino.apis.benchmark.entries import Entry
+from mmdino.apis.benchmark.subject import Setup, Subject
 from mmdino.apis.benchmark.workload import make_batch
 from mmdino.utils.runtime import default_device
 
@@ -41,14 +42,14 @@ class Transfers(TorchFunctionMode):
 
 
 def main() -> None:
-    for entry in read_entries(zoo.CONFIGS / zoo.DINO.config, {}, against_stock=True):
-        subject = Subject(entry, DEVICE)
+    for name in ("mmdino", "stock"):
+        entry = Entry(name, str(zoo.CONFIGS / zoo.DINO.config), stock=name == "stock")
+        subject = Subject(entry, Setup(DEVICE))
         first, second = (make_batch(n, [(608, 810), (544, 725)], 80, boxes=7) for n in (0, 1))
         subject.train_on(first)
         with Transfers() as transfers, Tally() as tally:
             subject.train_on(second)
         reads = sum(tally.counts[name] for name in READS) + transfers.count
-        name = "stock" if entry.stock else "mmdino"
         print(f"{name} on {DEVICE}: {tally.counts.total()} operators, {reads} read a value back")
         print("  most often:", dict(tally.counts.most_common(12)))
 

@@ -56,14 +56,16 @@ def _file_of(options: Mapping[str, Any]) -> Path:
     return Path(options.get("data_root") or "", options.get("ann_file", ""))
 
 
-def _build(options: dict[str, Any], classes: Sequence[str]) -> Any:
+def _build(options: dict[str, Any], classes: Sequence[str] | None) -> Any:
     options = options | {"pipeline": [], "test_mode": True, "lazy_init": False}
     kind = options["type"]
     if str(getattr(kind, "__name__", kind)).rpartition(".")[2] != "CocoDataset":
         with DefaultScope.overwrite_default_scope("mmdet"):
             return DATASETS.build(options)
     options = {key: value for key, value in options.items() if key not in ("type", "_scope_")}
-    return _ScoredDataset(**options | {"metainfo": {"classes": classes}, "serialize_data": False})
+    if classes is not None:
+        options["metainfo"] = {"classes": tuple(classes)}
+    return _ScoredDataset(**options | {"serialize_data": False})
 
 
 def _of_stage(config: Config, stage: str, data_root: Path | None) -> list[dict[str, Any]]:
@@ -83,7 +85,7 @@ def _of_stage(config: Config, stage: str, data_root: Path | None) -> list[dict[s
 
 def read_split(
     config: Config,
-    classes: Sequence[str],
+    classes: Sequence[str] | None,
     split: str | Path = "val",
     images: str | Path | None = None,
     data_root: Path | None = None,
@@ -92,7 +94,7 @@ def read_split(
 
     Args:
         config: Whose data loaders name the splits.
-        classes: The model's. The data's classes meet them by name.
+        classes: The model's. The data's classes meet them by name. None takes the data's own.
         split: One of `STAGES`, or a COCO-format annotation file.
         images: The folder of that file's images; by default its own.
         data_root: Where the folder is now that the config's data sets have as `data_root`.
@@ -108,7 +110,8 @@ def read_split(
     else:
         prefix = {"img": str(Path(split).parent if images is None else images)}
         parts = [{"type": CocoDataset, "ann_file": str(split), "data_prefix": prefix}]
-    found = Split.of([_build(part, tuple(classes)) for part in parts], classes)
+    datasets = [_build(part, classes) for part in parts]
+    found = Split.of(datasets, classes or datasets[0].metainfo["classes"])
     if missing := [path for path in found.paths if not Path(path).exists()]:
         remedy = "--data-root" if split in STAGES else "--images"
         raise InputError(

@@ -1,1 +1,1 @@
-"""Compare any mmdet models on the same made-up batches."""
+"""Compare the accuracy, speed and size of any mmdet box detectors."""

@@ -1,7 +1,10 @@
 """The most memory that this process has held. Each system reports it in a way of its own."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import torch
 
 
 def peak_process_bytes() -> int:
@@ -17,3 +20,18 @@ def peak_process_bytes() -> int:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts in bytes
+
+
+def peak_bytes(device: torch.device) -> int:
+    """Of tensors on a GPU, and of the whole process on a CPU."""
+    is_gpu = device.type == "cuda"
+    return torch.cuda.max_memory_allocated(device) if is_gpu else peak_process_bytes()
+
+
+def reset_peak(device: torch.device) -> None:
+    """So that the loading of a checkpoint does not count. For a process, only Linux can do it."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    elif sys.platform == "linux":
+        with suppress(OSError):  # some containers lack the file
+            Path("/proc/self/clear_refs").write_text("5")

@@ -1,142 +1,171 @@
 """One model under test, with its optimiser."""
 
-import copy
 import logging
-import re
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from mmengine.config import Config
-from mmengine.logging import MMLogger
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.optim import build_optim_wrapper
-from mmengine.registry import init_default_scope
-from mmengine.utils import import_modules_from_strings
-from torch import nn
 
-from mmdino import zoo
-from mmdino.apis.benchmark import workload
+from mmdino.apis.benchmark import memory, random_weights
+from mmdino.apis.benchmark.batches import MadeUpBatches, RealBatches, add_masks
+from mmdino.apis.benchmark.entries import Entry
 from mmdino.apis.benchmark.flops import count_flops
-from mmdino.apis.benchmark.memory import peak_process_bytes
+from mmdino.apis.benchmark.loading import load
+from mmdino.apis.benchmark.sizes import at_size
 from mmdino.apis.benchmark.timing import timed
+from mmdino.apis.benchmark.workload import Batch
+from mmdino.apis.detect.images import Preparation
+from mmdino.apis.predictions import Predictor
+from mmdino.data.annotations import as_name
+from mmdino.data.scoring import Detections, Split
+from mmdino.data.scoring.records import rows_of
 from mmdino.errors import InputError
 
 HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
-NOT_IN_STOCK = re.compile(r"(?<='mmdino\.)\w+|early_matches|criterion")
+DATA_KEYS = "train_dataloader", "val_dataloader", "test_dataloader", "custom_imports"
+USUAL_THRESHOLD = 0.05  # the highest that mmdet's configs score with
 
 
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    config: dict[str, Any]
-    stock: bool = False  # build stock mmdet's twin of the config, with the same weights
-    precision: str = "float32"
+class Setup(NamedTuple):
+    """What is the same for all subjects. A size is a short side, and None each model's own."""
+
+    device: torch.device
+    test_size: int | None = None
+    train_size: int | None = None
+    against_stock: bool = False
 
 
-def read_entries(path: Path, options: dict[str, Any], against_stock: bool) -> list[Entry]:
-    config = Config.fromfile(path)
-    config.merge_from_dict(options)
-    name = path.parent.name if path.stem == "config" else path.stem
-    keys = "model", "optim_wrapper", "default_scope", "custom_imports"
-    parts = {key: value for key, value in config.to_dict().items() if key in keys}
-    if not against_stock:
-        return [Entry(name, parts)]
-    zoo.make_ours(parts["model"])
-    model, family = parts["model"], zoo.family_of(parts["model"])
-    if family is None or not family.has_stock_twin:
-        twins = (each.type for each in zoo.FAMILIES.values() if each.has_stock_twin)
-        raise InputError(
-            f"{path} is a {parts['model']['type']}. --against-stock needs a model that both mmdet "
-            f"and mmdino have: {', '.join(twins)}."
-        )
-    if found := NOT_IN_STOCK.search(repr([model.get("bbox_head"), model.get("train_cfg")])):
-        raise InputError(
-            f"{path} has {found[0]}, which stock mmdet lacks. Time it beside a stock config "
-            "instead, by naming both."
-        )
-    return [Entry(name, parts), Entry(name, parts, stock=True)]
+class Description(NamedTuple):
+    parameters: int
+    weights: str | None  # where they came from, unless they are random
+    classes: tuple[str, ...]
+    data: dict[str, Any]  # the part of its config that names its data
 
 
-def _without_downloads(config: Any) -> Any:
-    if isinstance(config, list):
-        return [_without_downloads(item) for item in config]
-    if not isinstance(config, dict):
-        return config
-    if config.get("type") == "mmdino.TimmBackbone":
-        return {**config, "pretrained": False}
-    return {
-        key: _without_downloads(value)
-        for key, value in config.items()
-        if not (isinstance(value, dict) and value.get("type") == "Pretrained")
-    }
-
-
-@torch.no_grad()
-def _random_model(config: dict[str, Any]) -> nn.Module:
-    torch.manual_seed(0)
-    model = zoo.build(Config({"model": _without_downloads(config)}).model)
-    model.init_weights()
-    # Layers that start at zero would leave every sampling point on a regular grid.
-    for name, parameter in model.named_parameters():
-        if name.endswith("weight") and not parameter.any():
-            parameter.normal_(std=0.05 if parameter.dim() > 1 else 0.2)
-    return model
+def _threshold(test_cfg: Any) -> float:
+    if not isinstance(test_cfg, dict):
+        return 0.0
+    return test_cfg.get("score_thr") or _threshold(test_cfg.get("rcnn"))
 
 
 class Subject:
-    def __init__(self, entry: Entry, device: torch.device) -> None:
-        config = Config(copy.deepcopy(entry.config))
-        import_modules_from_strings(**config.get("custom_imports", {"imports": []}))
-        init_default_scope(config.get("default_scope", "mmdet"))
+    def __init__(self, entry: Entry, setup: Setup) -> None:
         MMLogger.get_current_instance().setLevel(logging.ERROR)
-        self.model: Any = _random_model(entry.config["model"])
-        self.optimiser_config = config.get("optim_wrapper")
-        if entry.stock:
-            twin = zoo.stock_twin(_without_downloads(entry.config["model"]))
-            self.model = zoo.build(twin, self.model.state_dict())
-            for part in (self.optimiser_config, self.optimiser_config.optimizer):
-                part.type = part.get("type", "OptimWrapper").removeprefix("mmdino.")
-        self.model.to(device)
-        self.device, self.half = device, HALVES.get(entry.precision)
+        # Some models ask how far their training is.
+        progress = {"iter": 0, "epoch": 0, "max_iters": 1, "max_epochs": 1}
+        MessageHub.get_current_instance().update_info_dict(progress)
         torch.backends.cuda.matmul.allow_tf32 = entry.precision == "tf32"
-        counts = [m.num_classes for m in self.model.modules() if hasattr(m, "num_classes")]
-        self.classes = min(counts, default=1)
+        self.entry, self.device, self.half = entry, setup.device, HALVES.get(entry.precision)
+        trained = load(entry, setup.against_stock)
+        self.config = trained.config
+        for_tests = trained._replace(config=at_size(self.config, setup.test_size))
+        self.predictor = Predictor(for_tests, self.device)
+        self.model = self.predictor.model
+        self.model.data_preprocessor.batch_augments = None  # they would choose sizes of their own
+        self.preparations = (
+            self.predictor.prepare,
+            Preparation(at_size(self.config, setup.train_size), trained.dataset_meta),
+        )
+        counts = [getattr(module, "num_classes", None) for module in self.model.modules()]
+        self.class_count = min(filter(None, counts), default=1)
+        self.names = tuple(map(as_name, trained.classes))
         self.optimiser: Any = None
+        self.detections: list[int] = []  # in each image that was timed
 
-    def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in self.model.parameters())
+    def describe(self) -> Description:
+        parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        data = {key: value for key, value in self.config.to_dict().items() if key in DATA_KEYS}
+        weights = self.predictor.weights if self.entry.has_weights else None
+        return Description(parameters, weights, self.names, data)
 
-    @torch.no_grad()
-    def flops(self, short: int) -> int:
-        batch = workload.make_batch(0, [(short, short * 3 // 2)], self.classes)
-        return count_flops(self.model.eval(), lambda: self.model.test_step(batch))
-
-    @torch.no_grad()
-    def infer(self, step: int, images: int, short: int) -> float:
-        batch = workload.make_batch(
-            step, workload.inference_sizes(step, images, short), self.classes
+    def use(self, split: Split | None) -> None:
+        """Take the images of the steps from this split, or else make them up."""
+        self.testing, self.training = (
+            MadeUpBatches(prepare) if split is None else RealBatches(prepare, split)
+            for prepare in self.preparations
         )
+        if not self.entry.has_weights:
+            batch = self.testing.for_inference(0, images=2)  # a batch norm needs two
+            with self._autocast():
+                random_weights.fill_nms(self.model, lambda: self.model.test_step(batch()))
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
+
+    @torch.no_grad()
+    def flops(self) -> tuple[int, tuple[int, int]]:
+        """With the (width, height) of the image that they were counted on."""
+        batch = self.testing.example()
+        height, width = batch["inputs"][0].shape[1:]
+        return count_flops(self.model.eval(), lambda: self.model.test_step(batch)), (width, height)
+
+    def predict(self, split: Split) -> Detections:
+        """With the split's labels. Its classes must include the model's."""
+        labels = np.array([split.classes.index(name) for name in self.names])
+        own = replace(split, classes=self.names, listed=[flags[labels] for flags in split.listed])
         self.model.eval()
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            return timed(lambda: self.model.test_step(batch), self.device)
+        with self._autocast():
+            detections = self.predictor.predict(own)
+        return detections._replace(labels=labels[detections.labels])
 
-    def train(self, step: int, images: int, short: int) -> float:
-        batch = workload.make_batch(
-            step, workload.training_sizes(step, images, short), self.classes
-        )
+    @torch.no_grad()
+    def infer(self, step: int, images: int) -> float:
+        pending = self.testing.for_inference(step, images)
+
+        def detect() -> None:
+            for sample in self.model.test_step(pending()):
+                if "bboxes" not in sample.get("pred_instances", ()):
+                    raise InputError("It predicts no boxes.")
+                self.detections.append(len(rows_of(sample.pred_instances)))
+
+        self.model.eval()
+        with self._autocast():
+            return timed(detect, self.device)
+
+    def train(self, step: int, images: int) -> float:
+        batch = self.training.for_training(step, images, self.class_count)
+        if self.model.with_mask or "'with_mask': True" in repr(self.config.get("train_dataloader")):
+            add_masks(batch)
         return self.train_on(batch)
 
-    def train_on(self, batch: workload.Batch) -> float:
-        if self.optimiser is None:
-            if self.half is not None:
-                self.optimiser_config.update(type="AmpOptimWrapper", dtype=self.half)
-            self.optimiser = build_optim_wrapper(self.model, self.optimiser_config)
+    def train_on(self, batch: Batch) -> float:
+        self.optimiser = self.optimiser or self._build_optimiser()
         self.model.train()
         return timed(lambda: self.model.train_step(batch, self.optimiser), self.device)
 
+    def _build_optimiser(self) -> Any:
+        """The config's, at the precision that is asked for, and stepping every time."""
+        config = self.config.optim_wrapper
+        if "Amp" in str(config.get("type")):
+            config.type = "OptimWrapper"
+        for option in ("loss_scale", "dtype", "use_fsdp", "accumulative_counts"):
+            config.pop(option, None)
+        if self.half is not None:
+            config.update(type="AmpOptimWrapper", dtype=self.half)
+        optimiser = build_optim_wrapper(self.model, config)
+        # The work is the same, and a model that has had no warm-up cannot diverge.
+        for group in optimiser.param_groups:
+            group["lr"] = 0.0
+        return optimiser
+
+    def short_side(self, kind: str) -> int:
+        return (self.testing if kind == "infer" else self.training).shape.short_side
+
+    def reset_peak_memory(self) -> None:
+        memory.reset_peak(self.device)
+
     def peak_memory(self) -> int:
-        """Bytes: of tensors on a GPU, and of the whole process on a CPU."""
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        return peak_process_bytes()
+        return memory.peak_bytes(self.device)
+
+    def remarks(self) -> list[str]:
+        """What makes its figures unlike those of other models."""
+        said = []
+        if self.detections and not any(self.detections):
+            said.append("It detected nothing in the timed images, so its post-processing was idle.")
+        if (threshold := _threshold(self.config.model.get("test_cfg"))) > USUAL_THRESHOLD:
+            said.append(f"Its score_thr of {threshold} lowers its AP and its latency.")
+        return said

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
+from mmdino.errors import counted
+
 Name = TypeVar("Name")
 
 
@@ -54,5 +56,5 @@ def describe_hardware(device: torch.device) -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     parts = [torch.cuda.get_device_name(device)] if device.type == "cuda" else []
-    parts += [model[1] if model else platform.machine(), f"{torch.get_num_threads()} threads"]
+    parts += [model[1] if model else platform.machine(), counted(torch.get_num_threads(), "thread")]
     return ", ".join([*parts, f"torch {torch.__version__}"])

@@ -81,24 +81,30 @@ class Preparation:
         return names
 
     def __call__(self, source: Source) -> Prepared:
-        results: Any = {"img_id": 0, "img_path": None, "instances": []}
-        name = "The image"
-        if isinstance(source, Image.Image | np.ndarray):
-            results |= self.loader.fields(self.loader.render(self._pixels(source)))
-        else:
-            name = results["img_path"] = str(source)
-            results = self._load(results, name)
+        results = self.load(source)
         picture = self._picture(results["img"])
-        results["height"], results["width"] = picture.shape[:2]
+        return Prepared(self.finish(results), picture)
+
+    def load(self, source: Source) -> dict[str, Any]:
+        """The pipeline's first step."""
+        results: Any = {"img_id": 0, "img_path": None, "instances": []}
+        if isinstance(source, Image.Image | np.ndarray):
+            return results | self.loader.fields(self.loader.render(self._pixels(source)))
+        return self._load(results | {"img_path": str(source)}, str(source))
+
+    def finish(self, results: Any) -> dict[str, Any]:
+        """The other steps, which give a batch of that one image."""
+        name = results.get("img_path") or "The image"
+        results["height"], results["width"] = shape = results["img"].shape[:2]
         for step in self.steps:
             try:
                 results = step(results)
             except cv2.error as error:  # as when a side would shrink to nothing
-                size = "{1}x{0}".format(*picture.shape)
+                size = "{1}x{0}".format(*shape)
                 raise InputError(
                     f"{name} is {size}, which {type(step).__name__} fails on."
                 ) from error
-        return Prepared({key: [value] for key, value in results.items()}, picture)
+        return {key: [value] for key, value in results.items()}
 
     def _load(self, results: dict[str, Any], path: str) -> dict[str, Any]:
         if self.custom_loader is not None:

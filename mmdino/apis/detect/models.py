@@ -77,7 +77,7 @@ def _from_config(path: Path, address: str) -> Trained:
     if trained and given and (changes := settings.network_changes(trained, given)):
         heading = f"{address} was trained as another network than that of {path}."
         raise InputError.of_all(heading, [f"{change}." for change in changes])
-    listed = (_training_set(config).get("metainfo") or {}).get("classes")
+    listed = (training_set(config).get("metainfo") or {}).get("classes")
     listed = (listed,) if isinstance(listed, str) else listed
     classes = classes_in(checkpoint) or listed or CocoDataset.METAINFO["classes"]
     return _detector_in(Trained(config, state, classes, address, dataset_meta_in(checkpoint)))
@@ -110,7 +110,7 @@ def _from_folder(folder: WorkFolder, weights: Path) -> Trained:
     return _detector_in(Trained(config, state, classes, str(weights), dataset_meta))
 
 
-def _training_set(config: Config) -> Mapping[str, Any]:
+def training_set(config: Config) -> Mapping[str, Any]:
     dataset = (config.get("train_dataloader") or {}).get("dataset") or {}
     while "dataset" in dataset or "datasets" in dataset:
         dataset = dataset.get("dataset") or dataset["datasets"][0]
@@ -119,7 +119,7 @@ def _training_set(config: Config) -> Mapping[str, Any]:
 
 def _category_ids(config: Config, classes: Sequence[str]) -> list[Any] | None:
     """From the training file, for a checkpoint that does not store them."""
-    dataset = _training_set(config)
+    dataset = training_set(config)
     if "ann_file" not in dataset or tuple(classes) == CocoDataset.METAINFO["classes"]:
         return None
     try:
