@@ -14,7 +14,7 @@ from mmdino.data.coco_categories import COCO_NAMES
 from mmdino.errors import InputError
 
 transformers = pytest.importorskip("transformers")
-from tests.realtime.peers import blotches, peer  # noqa: E402
+from benchmarks.transformers_models import blotches, transformers_model  # noqa: E402
 
 NAMES = [f"dfine-{size}" for size in "nsmlx"] + ["rtdetr-r18", "rtdetrv2-r18", "rtdetrv2-r50"]
 
@@ -29,13 +29,15 @@ def assert_same_queries(ours, theirs, atol):
 @pytest.mark.parametrize("name", NAMES)
 @torch.no_grad()
 def test_the_forward_pass_is_transformers_on_a_square_and_a_rectangle(name, tmp_path):
-    theirs = peer(name)
+    theirs = transformers_model(name)
     theirs.save_pretrained(tmp_path)
     converted = convert(str(tmp_path))
     (tmp_path / "model.safetensors").unlink()
     ours = zoo.build(converted.config.model, converted.state).eval()
-    published = zoo.build(zoo.load(next(zoo.CONFIGS.glob(f"*/{name}_*"))).model)
-    assert repr(ours) == repr(published)
+    published = zoo.load(next(zoo.CONFIGS.glob(f"*/{name}_*"))).model
+    published.backbone.init_cfg = None
+    with torch.device("meta"):
+        assert repr(ours) == repr(zoo.build(published))
     # From 416 up, the finest level has proposals that are invalid.
     for size in [(288, 288), (192, 448)]:
         images = blotches(1, *size)
@@ -47,7 +49,7 @@ def test_the_forward_pass_is_transformers_on_a_square_and_a_rectangle(name, tmp_
 @pytest.fixture(scope="module")
 def nano():
     labels = ["person", "bicycle", "car", "motorbike", *COCO_NAMES[4:]]
-    return peer("dfine-n", id2label=dict(enumerate(labels)), num_queries=60)
+    return transformers_model("dfine-n", id2label=dict(enumerate(labels)), num_queries=60)
 
 
 @pytest.mark.parametrize(

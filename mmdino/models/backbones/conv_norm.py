@@ -6,13 +6,12 @@ As for the ResNets, the folding is redone in every pass, so there is no copy tha
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmcv.cnn import build_norm_layer
 from torch import Tensor, nn
 
 from mmdino.compat.torch_ops import fused_activation
 from mmdino.config.options import Options
-from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse, convolved
+from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse
 from mmdino.utils.plain import Plain
 
 BATCH_NORMS = nn.BatchNorm2d, nn.SyncBatchNorm
@@ -28,10 +27,6 @@ class LearnedAffine(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x * self.scale.to(x.dtype)).add_(self.bias.to(x.dtype))
-
-
-def enlarged(coarse: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(coarse, like.shape[2:], mode="nearest")
 
 
 class ConvNorm(nn.Module):
@@ -91,20 +86,15 @@ class ConvNorm(nn.Module):
             scale, bias = scale * gain, bias * gain
         return self.conv.weight * scale.view(-1, 1, 1, 1), bias
 
-    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
-        """`coarser` is enlarged to the size of `x`, and its channels come first."""
-        if coarser is not None and self._is_pointwise():
-            return self._of_two_sizes(x, coarser)
-        if coarser is not None:
-            x = torch.cat([enlarged(coarser, x), x], 1)
+    def forward(self, x: Tensor) -> Tensor:
         if not self.can_fold():
-            return self._finish(self.bn(self.conv(x)), is_ours=is_plain(self.bn))
+            return self.finish(self.bn(self.conv(x)), is_ours=is_plain(self.bn))
         if self._fuses_affine(x):
             return self._with_affine(x)
         x = activated(x, *self.folded(), self.conv, self.activation)
         return x if self.lab is None else self.lab(x)
 
-    def _finish(self, x: Tensor, is_ours: bool = True) -> Tensor:
+    def finish(self, x: Tensor, is_ours: bool = True) -> Tensor:
         x = activate(x, self.activation, is_ours)
         return x if self.lab is None else self.lab(x)
 
@@ -124,24 +114,6 @@ class ConvNorm(nn.Module):
         weight, bias = self.folded(scale)
         bounds = [bound, NO_BOUND] if scale >= 0 else [-NO_BOUND, bound]
         return fused_activation(self.conv, x, weight, bias.add_(bound), "hardtanh", bounds)
-
-    def _is_pointwise(self) -> bool:
-        conv = self.conv
-        return (
-            is_plain(conv)
-            and (conv.kernel_size, conv.stride, conv.padding) == ((1, 1), (1, 1), (0, 0))
-            and conv.groups == 1
-            and conv.bias is None
-        )
-
-    def _of_two_sizes(self, x: Tensor, coarser: Tensor) -> Tensor:
-        """A 1x1 convolution commutes with enlarging, so the coarse part runs on fewer cells."""
-        folds = self.can_fold()
-        weight, bias = self.folded() if folds else (self.conv.weight, None)
-        of_coarse, of_fine = weight.split([coarser.shape[1], x.shape[1]], 1)
-        total = enlarged(convolved(coarser, of_coarse, bias, self.conv), x)
-        total = convolved(x, of_fine, None, self.conv, shortcut=total)
-        return self._finish(total) if folds else self._finish(self.bn(total), is_plain(self.bn))
 
 
 is_plain = Plain(ConvNorm, nn.Conv2d, *BATCH_NORMS, LearnedAffine)

@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from mmdino.compat.torch_ops import BatchNorm
 from mmdino.config.options import Bounds, Count, Options, checked, path_of, wrong
 from mmdino.models.backbones.conv_norm import ConvNorm
+from mmdino.models.backbones.joining import JoiningConvNorm
 from mmdino.registry import MODELS
+from mmdino.utils.runtime import is_eager_cpu
 
 
 class Size(NamedTuple):
@@ -45,6 +47,14 @@ def _with_border(x: Tensor) -> Tensor:
     return F.pad(x, (0, 1, 0, 1))
 
 
+def _pooled(x: Tensor) -> Tensor:
+    """The largest of each 2x2 window. The CPU's pooling also finds indices, for the gradient."""
+    if x.requires_grad or not is_eager_cpu(x):
+        return F.max_pool2d(x, 2, stride=1)
+    rows = torch.maximum(x[:, :, :-1], x[:, :, 1:])
+    return torch.maximum(rows[..., :-1], rows[..., 1:])
+
+
 class Stem(nn.Module):
     """Images -> a map of stride 4."""
 
@@ -52,12 +62,14 @@ class Stem(nn.Module):
         super().__init__()
         self.stem1 = conv(channels, inner, 3, stride=2)
         self.stem2a, self.stem2b = conv(inner, inner // 2, 2), conv(inner // 2, inner, 2)
-        self.stem3, self.stem4 = conv(2 * inner, inner, 3, stride=2), conv(inner, outputs)
+        self.stem3, self.stem4 = (
+            JoiningConvNorm(2 * inner, inner, 3, stride=2, **conv.keywords),
+            conv(inner, outputs),
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         x = _with_border(self.stem1(images))
-        branches = F.max_pool2d(x, 2, stride=1), self.stem2b(_with_border(self.stem2a(x)))
-        return self.stem4(self.stem3(torch.cat(branches, 1)))
+        return self.stem4(self.stem3(_pooled(x), self.stem2b(_with_border(self.stem2a(x)))))
 
 
 class LightUnit(nn.Module):

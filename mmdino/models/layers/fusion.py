@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mmdino.models.backbones.conv_norm import ConvNorm, is_plain
 from mmdino.models.backbones.convolution import activated
+from mmdino.models.backbones.joining import JoiningConvNorm
 
 Conv = partial[ConvNorm]  # with the encoder's activation and norm
 
@@ -41,13 +42,14 @@ class CSPBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, inner: int, units: int, conv: Conv) -> None:
         super().__init__()
-        self.conv1, self.conv2 = conv(inputs, inner), conv(inputs, inner)
+        self.conv1, self.conv2 = (JoiningConvNorm(inputs, inner, **conv.keywords) for _ in range(2))
         self.bottlenecks = nn.Sequential(*(RepUnit(inner, conv) for _ in range(units)))
         self.conv3 = nn.Identity() if inner == outputs else conv(inner, outputs)
 
-    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
-        """`coarser` is enlarged to the size of `x`, and its channels come first."""
-        return self.conv3(self.bottlenecks(self.conv1(x, coarser)) + self.conv2(x, coarser))
+    def forward(self, *maps: Tensor, coarser: Tensor | None = None) -> Tensor:
+        """The input is the channels of `coarser`, once it is enlarged, and then those of `maps`."""
+        deep, shallow = (conv(*maps, coarser=coarser) for conv in (self.conv1, self.conv2))
+        return self.conv3(self.bottlenecks(deep) + shallow)
 
 
 class GELANBlock(nn.Module):
@@ -58,14 +60,14 @@ class GELANBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, inner: int, units: int, conv: Conv) -> None:
         super().__init__()
-        self.cv1 = conv(inputs, 2 * outputs)
+        self.cv1 = JoiningConvNorm(inputs, 2 * outputs, **conv.keywords)
         self.cv2, self.cv3 = (
             nn.Sequential(CSPBlock(width, inner, inner, units, conv), conv(inner, inner, 3))
             for width in (outputs, inner)
         )
-        self.cv4 = conv(2 * outputs + 2 * inner, outputs)
+        self.cv4 = JoiningConvNorm(2 * outputs + 2 * inner, outputs, **conv.keywords)
 
-    def forward(self, x: Tensor, coarser: Tensor | None = None) -> Tensor:
-        halves = self.cv1(x, coarser)
-        first = self.cv2(halves.chunk(2, 1)[1].contiguous(memory_format=torch.channels_last))
-        return self.cv4(torch.cat([halves, first, self.cv3(first)], 1))
+    def forward(self, *maps: Tensor, coarser: Tensor | None = None) -> Tensor:
+        kept, half = self.cv1(*maps, coarser=coarser, pieces=2)
+        first = self.cv2(half)
+        return self.cv4(kept, half, torch.cat([first, self.cv3(first)], 1))

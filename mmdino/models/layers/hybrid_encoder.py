@@ -109,19 +109,19 @@ class HybridEncoder(Encoder):
         bias = padding_bias(pyramid, tokens, last=tokens.shape[1])
         for index in range(self.num_layers):
             tokens = self.run_layer(index, tokens, positions, bias)
-        return tokens.transpose(1, 2).unflatten(2, level.shape[2:])
+        return tokens.unflatten(1, level.shape[2:]).permute(0, 3, 1, 2)
 
     def forward(self, pyramid: Pyramid) -> Pyramid:
         *finer, coarsest = pyramid.to_maps()
         x, laterals = self._attend(coarsest, pyramid), []
         for lateral, block in zip(self.lateral_convs, self.fpn_blocks, strict=True):
             laterals.append(lateral(x))
-            x = block(finer.pop().contiguous(memory_format=torch.channels_last), laterals[-1])
+            x = block(
+                finer.pop().contiguous(memory_format=torch.channels_last), coarser=laterals[-1]
+            )
         maps = [x]
         for halve, block in zip(self.downsample_convs, self.pan_blocks, strict=True):
-            maps.append(
-                block(torch.cat([_fitted(halve(maps[-1]), laterals[-1]), laterals.pop()], 1))
-            )
+            maps.append(block(_fitted(halve(maps[-1]), laterals[-1]), laterals.pop()))
         if self.output_convs:
             maps = [conv(level) for conv, level in zip(self.output_convs, maps, strict=True)]
         return pyramid.with_maps(maps)

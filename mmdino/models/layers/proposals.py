@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
         boxes = torch.cat([memory.centres, sizes], 1)
         valid = ((boxes > MARGIN) & (boxes < 1 - MARGIN)).all(1)
         return cls(
-            F.pad(memory.tokens, (0, 0, 0, 1)),
+            torch.cat([memory.tokens, memory.tokens.new_zeros(1, memory.tokens.shape[1])]),
             F.pad(boxes.logit(), (0, 0, 0, 1), value=torch.inf),
             memory.pad(torch.arange(blank, device=valid.device).where(valid, blank), fill=blank),
         )

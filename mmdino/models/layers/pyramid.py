@@ -108,7 +108,7 @@ class Pyramid:
         """A (B, E, height, width) map for each level, with zeros in the padding."""
         levels = self.pad(self.tokens).split([h * w for h, w in self.padded_shapes], 1)
         pairs = zip(levels, self.padded_shapes, strict=True)
-        return [level.transpose(1, 2).unflatten(2, shape) for level, shape in pairs]
+        return [level.unflatten(1, shape).permute(0, 3, 1, 2) for level, shape in pairs]
 
     def with_maps(self, maps: Sequence[Tensor]) -> "Pyramid":
         """This pyramid with the tokens of `maps`, which have the shapes of its own."""

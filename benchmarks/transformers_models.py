@@ -1,8 +1,13 @@
-"""transformers' D-FINE and RT-DETR at the published sizes, with random weights."""
+"""transformers' D-FINE and RT-DETR at the published sizes, with random weights.
+
+They are the baseline of realtime.py, and the oracle of the tests.
+"""
+
+from typing import Any
 
 import torch
 import transformers
-from torch import nn
+from torch import Tensor, nn
 
 from mmdino.models.backbones.hgnet import SIZES
 
@@ -16,7 +21,7 @@ DFINE = {
 }
 
 
-def _dfine(size, **settings):
+def _dfine(size: str, **settings: Any) -> Any:
     arch, width, hidden, expansion, depth, layers = DFINE[size]
     sizes, levels = SIZES[arch], 2 if size == "n" else 3
     backbone = transformers.HGNetV2Config(
@@ -50,7 +55,7 @@ def _dfine(size, **settings):
     )
 
 
-def _rtdetr(kind, depth, **settings):
+def _rtdetr(kind: Any, depth: int, **settings: Any) -> Any:
     if depth == 50:
         return kind(**settings)
     widths = [64, 128, 256, 512]
@@ -62,7 +67,7 @@ def _rtdetr(kind, depth, **settings):
 
 
 @torch.no_grad()
-def peer(name, **settings):
+def transformers_model(name: str, **settings: Any) -> Any:
     """`name` is as `dfine-s`, `rtdetr-r18` or `rtdetrv2-r50`. The model is in eval mode."""
     family, size = name.split("-")
     settings = dict(num_labels=80, freeze_backbone_batch_norms=size in ("l", "x", "r50")) | settings
@@ -77,7 +82,7 @@ def peer(name, **settings):
     return model.eval()
 
 
-def _enliven(model):
+def _enliven(model: Any) -> None:
     """Fresh layers are zero or tiny, so that all cells would tie and mistakes would hide."""
     for name, tensor in model.state_dict().items():
         if not tensor.is_floating_point() or name.endswith(("reg_scale", ".up", "points_scale")):
@@ -91,7 +96,7 @@ def _enliven(model):
     # Statistics that fit the maps keep the deep ones from fading or blowing up.
     norms = [m for m in model.modules() if hasattr(m, "running_var")]
 
-    def fit(norm, inputs):
+    def fit(norm: Any, inputs: Any) -> None:
         norm.running_mean.copy_(inputs[0].mean((0, 2, 3)))
         norm.running_var.copy_(inputs[0].var((0, 2, 3)) + 0.01)
 
@@ -101,8 +106,8 @@ def _enliven(model):
         hook.remove()
 
 
-def blotches(images, height, width):
+def blotches(images: int, height: int, width: int) -> Tensor:
     """From 0 to 1."""
     generator = torch.Generator().manual_seed(height)
     layers = (torch.rand(images, 3, cells, cells, generator=generator) for cells in (4, 12, 50))
-    return sum(nn.functional.interpolate(layer, (height, width)) for layer in layers) / 3
+    return torch.stack([nn.functional.interpolate(x, (height, width)) for x in layers]).mean(0)
