@@ -11,7 +11,7 @@ from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 
-from mmdino.zoo import STOCK_CONFIGS
+from mmdino.zoo import STOCK_CONFIGS, load
 
 ROOT = Path(__file__).resolve().parents[1]
 CLASSES = 5
@@ -218,6 +218,23 @@ def small_deformable(**edits):
     for stack in ("encoder", "decoder"):
         same[stack] = {"num_layers": dino[stack].num_layers, "layer_cfg": dino[stack].layer_cfg}
     model = edited(model, same | {"bbox_head.num_classes": CLASSES})
+    return edited(model, {key.replace("__", "."): value for key, value in edits.items()})
+
+
+def small_realtime(name="dfine_n", **edits):
+    """A published D-FINE or RT-DETR, with a narrow encoder and decoder and no pretrained file."""
+    ffn = {"ffn_cfg": {"feedforward_channels": 48}}
+    small = {
+        "num_queries": 20,
+        "backbone": {"init_cfg": None} | ({"base_channels": 8} if "rtdetr" in name else {}),
+        "neck.out_channels": 32,
+        "encoder": {"embed_dims": 32, "fusion_channels": 12, "layer_cfg": ffn},
+        "decoder.layer_cfg": ffn,
+        "bbox_head.num_classes": CLASSES,
+        "dn_cfg.group_cfg.num_dn_queries": 12,
+        "test_cfg.max_per_img": 20,
+    }
+    model = edited(load(f"_base_/{name}.py").model, small)
     return edited(model, {key.replace("__", "."): value for key, value in edits.items()})
 
 

@@ -67,6 +67,8 @@ GREY = {
         (zoo.DN_DETR.config, {"decoder.num_layers": 2, "test_cfg.nms": {"iou_threshold": 0.4}}),
         (zoo.DETR.config, {"data_preprocessor.bgr_to_rgb": False}),
         (zoo.DETR.config, GREY),
+        (zoo.DFINE.config, {"backbone": {"arch": "B0"}, "decoder.num_layers": 2}),
+        (zoo.RTDETR.config, {"backbone": {"base_channels": 8}, "encoder.fusion_units": 1}),
         (zoo.CONDITIONAL_DETR.config, {"decoder.num_layers": 2}),
         (
             zoo.DEFORMABLE_DETR.config,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdino.config.options import Bounds, Epsilon, checked, path_of, wrong
+from mmdino.errors import InputError
 from mmdino.models.layers.refinement import Refinement, Regress, Step
 from mmdino.records import BIN_LOGITS, BOXES, COARSE_BOXES, Decoded, Queries
 from mmdino.registry import MODELS
@@ -90,6 +91,8 @@ class DistributionRefinement(Refinement):
             if index == 0:
                 coarse = self(anchors, regress(COARSE_BRANCH, content), self.logit_eps)
                 logits = regress(index, content)
+                if logits.shape[-1] != 4 * len(self.bins.values):
+                    raise InputError("DistributionRefinement needs DFINEHead, which gives bins.")
             else:
                 logits = logits + regress(index, content + before.detach())
             with full_precision(logits.device):

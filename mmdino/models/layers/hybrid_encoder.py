@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mmdino.config.options import Bounds, Count, Options, checked, path_of, wrong
 from mmdino.config.slots import Slot
+from mmdino.errors import InputError
 from mmdino.models.backbones.conv_norm import ConvNorm
 from mmdino.models.layers.dense_attention import DenseAttention, padding_bias
 from mmdino.models.layers.dense_encoder import DenseEncoderLayer
@@ -131,4 +132,10 @@ def _fitted(halved: Tensor, like: Tensor) -> Tensor:
     """Halving rounds an odd side up, and some backbones, such as ConvNeXt, round it down."""
     if is_compiling():
         return halved
+    if not all(0 <= a - b <= 1 for a, b in zip(halved.shape[2:], like.shape[2:], strict=True)):
+        raise InputError(
+            "HybridEncoder needs each level to be half the size of the one before, but a map that "
+            f"halves to {tuple(halved.shape[2:])} is followed by one of {tuple(like.shape[2:])}. "
+            "See model.backbone.out_indices."
+        )
     return halved[..., : like.shape[2], : like.shape[3]]
