@@ -56,6 +56,14 @@ def dino(config: Config) -> None:
     """The preset as it is."""
 
 
+def dfine(config: Config) -> None:
+    """The model of the preset `dfine-r18`, whose average also covers its batch norms."""
+    preset, dino = zoo.load("finetune/dfine_r18.py"), config.model
+    config.model, config.custom_hooks = preset.model, preset.custom_hooks
+    config.model.update(num_queries=dino.num_queries, test_cfg=dino.test_cfg)
+    config.model.bbox_head.num_classes = dino.bbox_head.num_classes
+
+
 def faster_rcnn(config: Config) -> None:
     # `init` gives DINO at least twice as many queries as the fullest image has boxes.
     proposals = 2 * config.model.num_queries
@@ -100,6 +108,7 @@ def gfl(config: Config) -> None:
 
 ARMS = {
     "dino": Arm("DINO", 1.6e-3, dino),
+    "dfine": Arm("D-FINE", 1.6e-3, dfine),
     "faster-rcnn": Arm("Faster R-CNN", 8e-4, faster_rcnn),
     "retinanet": Arm("RetinaNet", 1.6e-3, retinanet),
     "gfl": Arm("GFL", 1.6e-3, gfl),
