@@ -11,7 +11,7 @@ from mmdino.cli.safeguards import is_ours
 from mmdino.errors import InputError, some
 
 Step = dict[str, Any]
-ZOOMS = 1.0, 0.9, 1.1  # near enough for a model that has trained at one size
+ZOOMS = 1.0, 0.9, 1.1
 STRIDE = 32
 FOR_MERGING = "ori_shape", "flip", "flip_direction"
 UNFLIPPED = {"type": "RandomFlip", "prob": 0.0}  # it records that the view is not flipped
@@ -29,14 +29,29 @@ FLIPS = {
     "RandomVerticalFlip": "vertical",
 }
 
+RANDOM_SIZES = "RandomChoiceResize", "RandomResize", "RandomShortestSize"
+NO_VIEWS = (
+    "--tta adds nothing here: the config's training neither flips images nor varies their size, so "
+    "other views would lower the score. A tta_pipeline in the config can still ask for some."
+)
 
-def add_views(config: Config) -> str:
-    """Use the config's `tta_pipeline` and `tta_model`, or defaults. Returns a line for the log."""
+
+def add_views(config: Config) -> str | None:
+    """Use the config's `tta_pipeline` and `tta_model`, or else vary what training varies.
+
+    Returns a line for the log, or None if there is no view to add.
+    """
     if "module" in config.model:
         raise InputError(
             f"{config.filename} is of a test with --tta, and has its views. Leave the flag out."
         )
     own, flips = config.get("tta_pipeline"), _trained_flips(config)
+    # A DETR that has seen one size misplaces its boxes at any other.
+    knows_sizes = any(
+        _name(step) in RANDOM_SIZES for step in _parts(config.get("train_dataloader"))
+    )
+    if not (own or flips or knows_sizes):
+        return None
     for dataset in _innermost(config.test_dataloader.dataset):
         steps = copy.deepcopy(own or _default_pipeline(dataset.pipeline, flips))
         dataset.pipeline = _fit_for_merging(steps)

@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
     from mmdino.apis.detect.models import weights_in
     from mmdino.apis.tools.pickles import DumpResults
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
-    from mmdino.cli.run_views import add_views
+    from mmdino.cli.run_views import NO_VIEWS, add_views
     from mmdino.engine.pairing import PairingHook
     from mmdino.engine.parts import detector_of
 
@@ -48,6 +48,8 @@ def run(args: Namespace) -> None:
         if getattr(detector_of(runner), "with_mask", False):
             raise InputError("--tta merges boxes, and this model predicts masks too.")
         runner.logger.info(views)
+    elif args.tta:
+        runner.logger.warning(NO_VIEWS)
     runner.register_hook(pairing)
     check_inputs(runner, ["test"])
     if args.out:

@@ -16,7 +16,6 @@ from mmdino.errors import InputError
 from mmdino.models.detectors import SetDetector
 from mmdino.models.tta import FusionTTAModel
 from mmdino.records import Outputs, Predictions
-from mmdino.registry import TRANSFORMS
 from mmdino.utils.boxes import from_corners
 from tests.exports import HEIGHT, NAMES, WIDTH
 from tests.runs import tiny_config
@@ -29,6 +28,7 @@ FIT = {"type": "Resize", "scale": (128, 128), "keep_ratio": True}
 STRETCH = {"type": "Resize", "scale": (320, 320), "keep_ratio": False, "backend": "pillow"}
 PAD = {"type": "Pad", "size": (160, 160)}
 FLIPS = [{"type": "RandomFlip", "prob": chance} for chance in (1.0, 0.0)]
+ANY_SIZE = {"type": "RandomChoiceResize", "scales": [(64, 64), (96, 96)]}
 SIZES = [FIT, FIT | {"scale": (96, 96)}]
 STOCK_MERGE = {"nms": {"type": "nms", "iou_threshold": 0.5}, "max_per_img": 100}
 
@@ -80,9 +80,10 @@ def seen(export, monkeypatch):
             training({"type": "RandomFlip", "prob": 0.5, "direction": ["vertical", "diagonal"]}),
             [(320, 320)] * 3,
         ),
-        ([STRETCH], training(), [(320, 320), (288, 288), (352, 352)]),
-        ([FIT, PAD], training(), [(160, 160), (128, 128), (192, 192)]),
-        ([], training({"type": "RandomFlip", "prob": 0.0}), [(48, 64), (43, 58), (53, 70)]),
+        ([STRETCH], training(ANY_SIZE), [(320, 320), (288, 288), (352, 352)]),
+        ([FIT, PAD], training(ANY_SIZE), [(160, 160), (128, 128), (192, 192)]),
+        ([], training(FLIPS[1], ANY_SIZE), [(48, 64), (43, 58), (53, 70)]),
+        ([FIT], training(FIT), [(96, 128)]),
         ([], {"tta_pipeline": views_of(SIZES, FLIPS, [PAD])}, [(160, 160)] * 4),
         (
             [],
@@ -93,7 +94,10 @@ def seen(export, monkeypatch):
             [(96, 128), (72, 96)],
         ),
     ],
-    ids=["flip", "pad", "other flips", "no flip", "no flip, pad", "no resize", "own", "own model"],
+    ids=[
+        *("flip", "pad", "other flips", "no flip", "no flip, pad", "no resize", "one size"),
+        *("own", "own model"),
+    ],
 )
 def test_all_views_of_an_object_merge_into_its_one_true_box(run, seen, steps, edits, shapes):
     edits |= {"test_dataloader__dataset__pipeline": [LOAD, *steps, PACK]}
@@ -119,19 +123,20 @@ def test_a_stock_model_gets_mmdets_merging(run):
     assert {len(r["pred_instances"]["scores"]) for r in pickle.loads(out.read_bytes())} == {100}
 
 
-def test_the_flip_that_init_leaves_out_stays_out():
-    config = zoo.load("finetune/dino_small.py")
+@pytest.mark.parametrize(("preset", "has_sizes"), [("dino_small", False), ("dino_r50", True)])
+def test_the_flip_that_init_leaves_out_stays_out(preset, has_sizes):
+    config = zoo.load(f"finetune/{preset}.py")
     assert "flips (horizontal)" in add_views(copy.deepcopy(config))
     pipelines.remove_flip(config)
-    assert "as training flips none" in add_views(config)
+    assert ("a smaller and a larger one" in (add_views(config) or "")) == has_sizes
+    assert "'prob': 1.0" not in str(config.test_dataloader)
 
 
-@pytest.mark.parametrize(("classes", "count"), [(("cat", "dog"), 2), (("left", "right"), 3)])
-def test_with_no_training_set_the_class_names_decide_on_the_flip(export, classes, count):
+@pytest.mark.parametrize(("classes", "flips"), [(("cat", "dog"), True), (("left", "up"), False)])
+def test_with_no_training_set_the_class_names_decide_on_the_flip(export, classes, flips):
     config = tiny_config(export)
     config.train_dataloader, config.test_dataloader.dataset.metainfo = None, {"classes": classes}
-    add_views(config)
-    assert len(TRANSFORMS.build(config.test_dataloader.dataset.pipeline[-1]).subroutines) == count
+    assert (add_views(config) is not None) == flips
 
 
 @pytest.mark.parametrize(
