@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from mmdino.compat.torch_ops import fused_activation
 from mmdino.config.options import Options
-from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse
+from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse, convolved
 from mmdino.utils.plain import Plain
+from mmdino.utils.runtime import is_exporting
 
 BATCH_NORMS = nn.BatchNorm2d, nn.SyncBatchNorm
 NO_BOUND = torch.finfo(torch.float32).max
@@ -64,14 +65,20 @@ class ConvNorm(nn.Module):
     def extra_repr(self) -> str:
         return f"activation={self.activation}"
 
+    def has_plain_conv(self) -> bool:
+        return type(self.conv) is nn.Conv2d and is_plain(self.conv) and self.conv.bias is None
+
+    def kernel(self) -> Tensor:
+        """The convolution's weight, whose gradient then has its strides, as DDP asks."""
+        return self.conv.weight.flatten(1).view_as(self.conv.weight)
+
     def can_fold(self) -> bool:
         conv, norm = self.conv, self.bn
         return (
             type(norm) in BATCH_NORMS
             and not norm.training
-            and type(conv) is nn.Conv2d
-            and is_plain(conv, norm, self.lab)
-            and conv.bias is None
+            and self.has_plain_conv()
+            and is_plain(norm, self.lab)
             and norm.affine
             and norm.running_var is not None
             and norm.weight.dtype == conv.weight.dtype  # half models may keep float32 norms
@@ -84,15 +91,22 @@ class ConvNorm(nn.Module):
         bias = norm.bias.addcmul(norm.running_mean, scale, value=-1)
         if gain != 1:
             scale, bias = scale * gain, bias * gain
-        return self.conv.weight * scale.view(-1, 1, 1, 1), bias
+        return self.kernel() * scale.view(-1, 1, 1, 1), bias
 
     def forward(self, x: Tensor) -> Tensor:
+        # An exporter folds a norm itself, and takes long over each operator that it traces.
+        if is_exporting() or not self.has_plain_conv():
+            return self.normalise(self.conv(x))
         if not self.can_fold():
-            return self.finish(self.bn(self.conv(x)), is_ours=is_plain(self.bn))
+            return self.normalise(convolved(x, self.kernel(), None, self.conv))
         if self._fuses_affine(x):
             return self._with_affine(x)
         x = activated(x, *self.folded(), self.conv, self.activation)
         return x if self.lab is None else self.lab(x)
+
+    def normalise(self, x: Tensor) -> Tensor:
+        """All that follows the convolution."""
+        return self.finish(self.bn(x), is_ours=is_plain(self.bn))
 
     def finish(self, x: Tensor, is_ours: bool = True) -> Tensor:
         x = activate(x, self.activation, is_ours)

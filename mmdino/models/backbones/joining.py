@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdino.models.backbones.conv_norm import ConvNorm, is_plain
+from mmdino.models.backbones.conv_norm import ConvNorm
 from mmdino.models.backbones.convolution import convolved
-from mmdino.utils.runtime import is_compiling
+from mmdino.utils.runtime import is_compiling, is_exporting
 
 
 def _enlarged(coarse: Tensor, like: Tensor) -> Tensor:
@@ -45,8 +45,7 @@ class JoiningConvNorm(ConvNorm):
             sums = (self._sum(maps, coarser, *pair) for pair in zip(weights, biases, strict=True))
             outputs = tuple(map(self.finish, sums))
         else:
-            whole = self.bn(self._sum(maps, coarser, self.conv.weight, None))
-            whole = self.finish(whole, is_ours=is_plain(self.bn))
+            whole = self.normalise(self._sum(maps, coarser, self.kernel(), None))
             outputs = whole.chunk(pieces, 1) if pieces > 1 else (whole,)
         if pieces == 1:
             return outputs[0]
@@ -55,7 +54,7 @@ class JoiningConvNorm(ConvNorm):
     def _is_linear(self, pointwise: bool) -> bool:
         """Whether the convolution is a sum over its input channels, and if asked, cell by cell."""
         conv = self.conv
-        if not is_plain(conv) or conv.groups != 1 or conv.bias is not None:
+        if is_exporting() or not self.has_plain_conv() or conv.groups != 1:
             return False
         return not pointwise or (*conv.kernel_size, *conv.stride, *conv.padding) == (
             1,
