@@ -35,9 +35,10 @@ COMPILE = PATH="$(abspath $(@D))/bin:$$PATH" $(PIP) --no-build-isolation
 	$(PIP) --upgrade torch torchvision transformers --editable ".[lite,timm,export,dev]"
 	touch $@
 
+# Here torchvision serves the tests that compare our stand-in's ops with the compiled mmcv's.
 .venvs/torch-2.1/installed: pyproject.toml
 	python3.10 -m venv $(@D)
-	$(PIP) torch==2.1.2 "numpy<2" "setuptools<80.9" wheel ninja
+	$(PIP) torch==2.1.2 torchvision==0.16.2 "numpy<2" "setuptools<80.9" wheel ninja
 	$(COMPILE) mmcv==2.1.0 "numpy<2"
 	$(PIP) openmim mmengine==0.10.6 "numpy<2" "setuptools>=77,<80.9" --editable ".[dev]"
 	touch $@

@@ -32,8 +32,6 @@ def test_stock_deformable_detr_gives_the_same_through_our_op(two_stage, device):
         "encoder.num_layers": 1,
         "decoder.num_layers": 2,
         "bbox_head.num_classes": CLASSES,
-        # On a GPU, stock's FocalLoss needs a compiled op of its own.
-        "bbox_head.loss_cls": {"_delete_": True, "type": "CrossEntropyLoss", "use_sigmoid": True},
     }
     config = edited(Config.fromfile(STOCK_CONFIGS / name).model, small)
     stock, routed = scramble(build(config)), build(config).to(device)

@@ -19,7 +19,9 @@ failed=0
 step() {
     python3 -u -W ignore "${@:2}" 2>&1 | tee "$results/$1.log" || failed=1
 }
-step tests -m pytest -q -m gpu --tb=short --show-capture=no -W ignore
+# Of mmcv's ops, only the two that stock DINO calls were compiled.
+compiled="not test_against_compiled or focal_loss or deformable_attention"
+step tests -m pytest -q -m gpu -k "$compiled" --tb=short --show-capture=no -W ignore
 step op benchmarks/attention_op.py
 step loss benchmarks/matching_and_loss.py
 step operators benchmarks/operator_count.py

@@ -15,6 +15,7 @@ CALLERS = "nms roi_align deform_conv modulated_deform_conv focal_loss multi_scal
 
 @contextmanager
 def on_stand_in():
+    pytest.importorskip("torchvision")  # which a stack with a compiled mmcv may lack
     stand_in = mmcv_ext.StandIn(mmcv_ext.NAME)
     with ExitStack() as stack:
         for name in CALLERS.split():

@@ -80,6 +80,14 @@ def test_deformable_convolutions(device, name, offsets):
     assert_same(lambda: with_gradients(modulated, features, offset, mask, weight, bias))
 
 
+def test_offsets_that_are_not_numbers(device):
+    tensors, options = cases.convolution("usual")
+    features, offset, mask, weight, bias = (tensor.to(device) for tensor in tensors)
+    offset[offset > 2] = torch.nan
+    assert_same(lambda: ops.deform_conv2d(features, offset, weight, *options))
+    assert_same(lambda: ops.modulated_deform_conv2d(features, offset, mask, weight, bias, *options))
+
+
 def test_dyhead_whose_offsets_are_of_another_level(device):
     neck = DyHead(32, 32, num_blocks=1, zero_init_offset=False).to(device).double()
     maps = [torch.randn(2, 32, *size, device=device).double() for size in ((7, 10), (4, 5), (2, 3))]

@@ -118,9 +118,9 @@ def test_roi_align_averages_bilinear_samples(device, ratio, aligned):
     assert_close(served, with_gradients(defined, features), check_device=False)
 
 
-@pytest.mark.parametrize("x2", [0, math.nan])
+@pytest.mark.parametrize("x2", [0, math.nan, math.inf])
 def test_roi_align_refuses_a_box_with_no_size(x2):
-    with pytest.raises(RuntimeError, match="negative or NaN"):
+    with pytest.raises(RuntimeError, match="negative or not finite"):
         ops.RoIAlign(2, sampling_ratio=2)(
             torch.rand(1, 1, 4, 4), torch.tensor([[0, 1, 1, x2, 3.0]])
         )
@@ -172,6 +172,18 @@ def test_deformable_convolutions_weigh_shifted_samples(device, name, offsets):
     defined = with_gradients(unmasked, features, offset, weight)
     assert_close(with_gradients(plain, features, offset, weight), defined)
     assert_close(with_gradients(lambda w: plain(features, offset, w), weight)[1], defined[3])
+
+
+@pytest.mark.parametrize("wild", [math.nan, math.inf, -1e30])
+def test_an_offset_of_a_diverged_run_samples_zero(device, wild):
+    tensors, options = cases.convolution("usual")
+    features, offset, _, weight, _ = (tensor.to(device) for tensor in tensors)
+
+    def served(value):
+        inputs = features, offset.masked_fill(offset > 2, value), weight
+        return with_gradients(lambda *given: ops.deform_conv2d(*given, *options), *inputs)
+
+    assert_close(served(wild), served(100))
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

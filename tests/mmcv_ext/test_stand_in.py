@@ -3,7 +3,6 @@ import sys
 import pytest
 import torch
 from mmcv import ops
-from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from torch import nn
 
@@ -67,7 +66,7 @@ def test_a_faulty_torchvision_has_its_remedy_in_an_op_a_check_and_the_doctor(
     assert cause in finding.text and remedy in finding.remedy and remedy not in finding.text
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="torchvision may have CUDA here")
+@on_lite
 @pytest.mark.usefixtures("_kernels_not_loaded")
 def test_a_torchvision_without_cuda_is_refused_for_a_gpu(monkeypatch):
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -94,9 +93,3 @@ def test_the_offsets_of_a_deformable_convolution_get_their_own_learning_rate():
         model, {"optimizer": {"type": "SGD", "lr": 1}, "paramwise_cfg": rules}
     )
     assert [group["lr"] for group in wrapper.optimizer.param_groups] == [1, 0.1, 0.1, 1, 2]
-
-
-def test_mmcvs_synchronised_norm_becomes_a_plain_one_in_one_process(monkeypatch):
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 1)
-    norm = revert_sync_batchnorm(ops.SyncBatchNorm(2))
-    torch.testing.assert_close(norm(torch.randn(8, 2)).mean(dim=0), torch.zeros(2))

@@ -10,11 +10,6 @@ from torch import Tensor
 from mmdino.compat.mmcv_ext import is_in_use
 from mmdino.compat.mmcv_ext.vision import working_type
 
-# These ask whether mmcv is compiled before they look for its layers. If not, the first gives a
-# deformable convolution's offsets the wrong learning rate and decay, and the second leaves mmcv's
-# SyncBatchNorm in a model that trains in one process.
-PROBES = "mmengine.optim.optimizer.default_constructor", "mmengine.model.utils"
-
 
 def _in_full_precision(batched_nms: Callable[..., Any]) -> Callable[..., Any]:
     """It moves each class's boxes far from the others', which half precision rounds to nothing."""
@@ -31,8 +26,10 @@ def install() -> None:
     """Call this before mmdet's models are imported, since they keep what they import."""
     if not is_in_use():
         return
-    for name in PROBES:
-        vars(import_module(name))["mmcv_full_available"] = lambda: True
+    # Unless mmcv is compiled, mmengine does not look for deformable convolutions, and gives their
+    # offsets the learning rate and the decay of other weights and biases.
+    constructor = import_module("mmengine.optim.optimizer.default_constructor")
+    vars(constructor)["mmcv_full_available"] = lambda: True
     package, module = import_module("mmcv.ops"), import_module("mmcv.ops.nms")
     widened = _in_full_precision(module.batched_nms)
     vars(package)["batched_nms"] = vars(module)["batched_nms"] = widened

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from mmdino.compat.mmcv_ext import vision
 
+OUTSIDE = 2.0**24  # an offset that leaves any map
+
 
 class Geometry(NamedTuple):
     """In the order of torchvision's arguments, and with the names of mmcv's modulated op."""
@@ -42,10 +44,12 @@ def _run(
     geometry: Geometry,
 ) -> Any:
     """`tensors` ends with the features, the weight and the offsets."""
-    features, weight, _ = tensors[-3:]
+    features, weight, offset = tensors[-3:]
+    # mmcv samples zero at a NaN, which a diverging run makes. torchvision would index with it.
+    offset = offset.to(vision.working_type(offset)).nan_to_num(OUTSIDE).clamp_(-OUTSIDE, OUTSIDE)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     given = features.new_zeros(len(features), 1) if mask is None else mask
-    return vision.run(kernel, *tensors, given, bias, *geometry, mask is not None)
+    return vision.run(kernel, *tensors[:-1], offset, given, bias, *geometry, mask is not None)
 
 
 def _gradients(

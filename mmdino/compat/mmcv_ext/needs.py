@@ -21,7 +21,7 @@ ALWAYS = {
     ops.PrRoIPool: "prroi_pool_forward",
     ops.RoIAlign: "roi_align_forward",
     ops.RoIPool: "roi_pool_forward",
-    ops.SyncBatchNorm: "sync_bn_forward_output",  # stays only in a distributed run
+    ops.SyncBatchNorm: "sync_bn_forward_output",
 }
 IN_TRAINING = {ScoreHLRSampler: "nms_match"}
 IN_PREDICTION = {ops.MaskedConv2d: "masked_im2col_forward"}  # it trains with no mask

@@ -25,9 +25,10 @@ def roi_align_forward(
     """`rois` is (N, 5): the index of an image, and corners."""
     if pool_mode != AVERAGE:
         raise missing_op(MAX_MODE)
-    # mmcv makes this check on the CPU only. Without it, a NaN would be used as an index.
-    if aligned and rois.device.type == "cpu" and not (rois[:, 3:] - rois[:, 1:3] >= 0).all():
-        raise RuntimeError("RoIAlign got a box whose width or height is negative or NaN.")
+    if rois.device.type == "cpu":  # as in mmcv, a GPU is not made to wait for this check
+        sizes = rois[:, 3:] - rois[:, 1:3]
+        if not sizes.isfinite().all() or (aligned and (sizes < 0).any()):
+            raise RuntimeError("RoIAlign got a box whose size is negative or not finite.")
     bins = aligned_height, aligned_width
     output.copy_(
         vision.run("roi_align", features, rois, spatial_scale, *bins, sampling_ratio, aligned)
