@@ -65,7 +65,8 @@ def _build(options: dict[str, Any], classes: Sequence[str] | None) -> Any:
     options = {key: value for key, value in options.items() if key not in ("type", "_scope_")}
     if classes is not None:
         options["metainfo"] = {"classes": tuple(classes)}
-    return _ScoredDataset(**options | {"serialize_data": False})
+    options["serialize_data"] = False
+    return _ScoredDataset(**options)
 
 
 def _of_stage(config: Config, stage: str, data_root: Path | None) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import textwrap
 from itertools import cycle
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
@@ -24,7 +25,7 @@ def plot(figures: Figures) -> Figure | None:
         median, low, high = (1000 * time for time in model["tasks"][task]["seconds"].values())
         ap, interval = 100 * model["accuracy"]["ap"], model["accuracy"]["ap_interval"]
         points += panel.plot(median, ap, marker, markersize=7)
-        bars = {"color": points[-1].get_color(), "alpha": 0.6, "linewidth": 1.2}
+        bars: Any = {"color": points[-1].get_color(), "alpha": 0.6, "linewidth": 1.2}
         panel.plot([low, high], [ap, ap], **bars)
         if interval:
             panel.plot([median, median], [100 * end for end in interval], **bars)
