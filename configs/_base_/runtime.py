@@ -14,6 +14,7 @@ default_hooks = dict(
     divergence=dict(type="mmdino.DivergenceHook"),
     epoch_seed=dict(type="mmdino.EpochSeedHook"),
     resume=dict(type="mmdino.ResumeHook"),
+    threshold=dict(type="mmdino.ThresholdHook"),
     stop=dict(type="mmdino.StopHook"),
     run_folder=dict(type="mmdino.RunFolderHook"),
     console=dict(type="mmdino.ConsoleHook"),

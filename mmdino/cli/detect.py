@@ -21,7 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, help="an empty or new folder (work_dirs/detect/1, then 2, and so on)"
     )
-    parser.add_argument("--score-thr", type=float, help="the least score kept (0.3)")
+    parser.add_argument(
+        "--score-thr", type=float, help="keep only higher scores (the model's own threshold)"
+    )
     parser.add_argument("--one-label", action="store_true", help="keep each box's best class only")
     parser.add_argument(
         "--explain", action="store_true", help="also draw how the best boxes were found"
@@ -79,7 +81,8 @@ def run(args: Namespace) -> None:
     images, detections = batch.report.images, batch.report.annotations
     print(
         f"{counted(len(detections), 'detection')} in {counted(len(images), 'image')} by "
-        f"{detector.weights}\nPictures and {RESULTS}: {batch.out}"
+        f"{detector.weights}\nScore threshold: {detector.threshold}.\n"
+        f"Pictures and {RESULTS}: {batch.out}"
     )
     if listing.skipped:
         print(

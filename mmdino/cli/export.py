@@ -10,6 +10,9 @@ from mmdino.errors import InputError, some
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a model folder, a work folder, or a name such as detr-r50")
     parser.add_argument("out", type=Path, metavar="OUT.onnx")
+    parser.add_argument(
+        "--score-thr", type=float, help="the threshold for the file's metadata (the model's own)"
+    )
     parser.add_argument("--one-label", action="store_true", help="keep each box's best class only")
     parser.add_argument("--force", action="store_true", help="replace OUT.onnx")
 
@@ -25,10 +28,13 @@ def run(args: Namespace) -> None:
     from mmdino.apis.detect import Detector
     from mmdino.apis.export.writing import export
 
-    detector = Detector(args.model, one_label_per_box=args.one_label, device="cpu")
+    detector = Detector(
+        args.model, score_thr=args.score_thr, one_label_per_box=args.one_label, device="cpu"
+    )
     print(f"Tracing {detector.weights}. This takes a minute or more.", flush=True)
     for agreement in export(detector, args.out):
         print(f"ONNX Runtime against PyTorch: {agreement}.")
     print(f"Wrote {args.out}.")
+    print(f"Its metadata has the score threshold, for the caller to apply: {detector.threshold}.")
     if steps := detector.prepare.other_steps:
         print(f"Like resizing, these steps of the test pipeline are the caller's: {some(steps)}.")

@@ -10,8 +10,8 @@ from mmdino import zoo
 from mmdino.models.detectors.base import SetDetector
 from mmdino.registry import MODELS
 
-# These protect the work folder, and know nothing of the model.
-FOR_ANY_MODEL = "checkpoint", "epoch_seed", "resume", "stop", "run_folder"
+# These look after the work folder, and know nothing of the model.
+FOR_ANY_MODEL = "checkpoint", "epoch_seed", "resume", "threshold", "stop", "run_folder"
 
 
 def is_ours(model: Mapping[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from mmdino.engine.seeding import EpochSeedHook
 from mmdino.engine.small_batches import SmallBatchHook
 from mmdino.engine.stages import StagesHook
 from mmdino.engine.stopping import StopHook
+from mmdino.engine.threshold import ThresholdHook
 from mmdino.engine.validation_loss import ValidationLossHook
 from mmdino.engine.weights import WeightsHook
 
@@ -36,6 +37,7 @@ __all__ = [
     "SmallBatchHook",
     "StagesHook",
     "StopHook",
+    "ThresholdHook",
     "ValidationLossHook",
     "WeightsHook",
 ]

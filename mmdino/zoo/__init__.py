@@ -19,6 +19,7 @@ from mmdino.zoo.dn_detr import DAB_DETR, DN_DETR
 from mmdino.zoo.family import FAMILIES, Family, family_of, register
 from mmdino.zoo.models import build, inner_detector, make_ours, stock_twin, with_registered_names
 from mmdino.zoo.realtime import DFINE, RTDETR
+from mmdino.zoo.thresholds import published_threshold
 
 __all__ = [
     "CONDITIONAL_DETR",
@@ -43,6 +44,7 @@ __all__ = [
     "locate",
     "make_ours",
     "published",
+    "published_threshold",
     "register",
     "stock_twin",
     "test_pipeline",

@@ -70,6 +70,8 @@ class Family:
         authors: The layout of the paper's checkpoints.
         transformers: The layout of transformers'.
         hub_models: Names for `detect`, each with the address of a model to convert.
+        measured_thresholds: By the address of published weights, the score threshold with the
+            best F1 on COCO. Other weights get one by their kind of class loss.
         ranks_queries: Tells whether a model config's queries are only ranks among the encoder's
             cells, so that their number is free to change.
         has_fast_recipe: Whether `init` trains it with the fast recipe's losses.
@@ -89,6 +91,7 @@ class Family:
     ranks_queries: Callable[[Any], bool] = lambda model: False
     has_fast_recipe: bool = False
     configure: Callable[[State, Args], tuple[Config, list[str]]] | None = None
+    measured_thresholds: Mapping[str, float] = field(default_factory=dict)
 
 
 FAMILIES: dict[str, Family] = {}

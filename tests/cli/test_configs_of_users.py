@@ -47,7 +47,7 @@ def test_a_stock_model_gets_only_the_hooks_that_protect_its_folder():
     config = Config.fromfile(zoo.STOCK_CONFIGS / "retinanet/retinanet_r50_fpn_1x_coco.py")
     add_safeguards(config)
     ours = {name for name, hook in config.default_hooks.items() if "mmdino" in hook.type}
-    assert ours == {"checkpoint", "epoch_seed", "resume", "stop", "run_folder"}
+    assert ours == {"checkpoint", "epoch_seed", "resume", "threshold", "stop", "run_folder"}
 
 
 def test_a_lazy_import_config_trains_resumes_and_detects(run, export, monkeypatch):

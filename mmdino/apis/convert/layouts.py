@@ -62,6 +62,9 @@ def convert(
         raise InputError(f"Cannot convert {source}. It lacks {error}.") from error
     except (ValueError, TypeError) as error:  # the file's settings reach the model's constructors
         raise InputError(f"Cannot convert {source}. {error}") from error
+    # A checkpoint in mmdet's layout may be a user's own, from a release that stored no threshold.
+    if converted.layout != "mmdet's" or source in (url for _, url in zoo.published().values()):
+        converted.threshold = zoo.published_threshold(converted.config.model, source)
     if has_average and not ema:
         converted.assumed.append(
             f"that you want its plain weights and not their average, '{AVERAGE}' (for that, give "

@@ -17,6 +17,7 @@ def write_model_folder(converted: Converted, folder: Path) -> None:
     text = literal(config.pretty_text)
     text += f"load_from = __import__('mmdino').beside_config({WEIGHTS!r})\n"
     meta = {"dataset_meta": {**converted.dataset_meta, "classes": tuple(converted.classes or ())}}
+    meta |= converted.threshold.as_meta() if converted.threshold else {}
     # Neither file is replaced before both are written.
     with replacing(folder / CONFIG) as config_file, replacing(folder / WEIGHTS) as weights_file:
         config_file.write(text.encode())

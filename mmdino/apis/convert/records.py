@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.config import Config
 
 from mmdino.checkpoints.contents import State
+from mmdino.checkpoints.threshold import Threshold
 
 
 @dataclass
@@ -19,3 +20,4 @@ class Converted:
     dataset_meta: Mapping[str, Any] = field(default_factory=dict)  # facts of the training data
     is_coco: bool = False  # whether the file says that its rows are COCO's category ids
     packs_coco: bool = False  # whether its code gives COCO 80 rows, and other data one for each id
+    threshold: Threshold | None = None  # that `detect` uses by default

@@ -12,6 +12,7 @@ from mmdino.apis.convert.authors import unknown_layout
 from mmdino.apis.convert.records import Converted
 from mmdino.checkpoints.contents import UNNAMED, State, classes_in, dataset_meta_in
 from mmdino.checkpoints.safe_read import CONFIG_TEXT
+from mmdino.checkpoints.threshold import threshold_in
 from mmdino.errors import InputError
 from mmdino.registry import MODELS, TASK_UTILS, TRANSFORMS
 from mmdino.zoo.family import recognise
@@ -90,6 +91,7 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         config, assumed = config_for(base, state, heads=8), []
     converted = Converted("mmdet's", config, state, assumed=assumed)
     converted.dataset_meta = dataset_meta_in(checkpoint)
+    converted.threshold = threshold_in(checkpoint)
     if has_config:
         if config_file is None:
             config.model, pipeline = _stored_settings(meta[CONFIG_TEXT])

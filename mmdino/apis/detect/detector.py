@@ -1,5 +1,6 @@
 """A trained model, ready for paths, PIL images and arrays."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from mmdino.apis.detect.images import BUILDING, Preparation, Source
 from mmdino.apis.detect.models import Trained, find_model
 from mmdino.apis.detect.report import category_ids
 from mmdino.apis.detect.results import DetectionResult
+from mmdino.checkpoints.threshold import Threshold
 from mmdino.errors import InputError
 from mmdino.models.detectors.base import SetDetector
 from mmdino.utils.runtime import default_device
@@ -25,13 +27,15 @@ class Detector:
 
     Args:
         model: A model folder, a training run's work folder, or the name of a published model.
-        score_thr: The least score kept. By default the config's, or 0.3 if it has none.
+        score_thr: Only higher scores are kept. By default the config's; else the one that is stored
+            with the weights, which had the best F1 in validation; else 0.3.
         one_label_per_box: Keep only the best class of each box.
         device: By default the GPU, if there is one.
 
     Attributes:
         classes: The name of each label.
         category_ids: The training file's category id of each label.
+        threshold: The score threshold in use, as its `value` and its `origin`.
     """
 
     def __init__(
@@ -46,8 +50,8 @@ class Detector:
         with BUILDING:
             trained = find_model(model)
             settings = dict(trained.config.model.get("test_cfg") or {})
-            if score_thr is not None or "score_thr" not in settings:
-                settings["score_thr"] = SCORE_THR if score_thr is None else score_thr
+            self.threshold = threshold_for(trained, score_thr)
+            settings["score_thr"] = self.threshold.value
             if one_label_per_box:
                 settings["one_label_per_box"] = True
             built = _build(trained, settings)
@@ -55,6 +59,10 @@ class Detector:
         self.model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
         self.classes, self.weights = trained.classes, trained.weights
         self.category_ids = category_ids(self.classes, trained.dataset_meta.get("category_ids"))
+        logging.getLogger("mmdino").info("%r", self)
+
+    def __repr__(self) -> str:
+        return f"<Detector of {self.weights}. Score threshold: {self.threshold}>"
 
     @torch.no_grad()
     def __call__(self, image: Source) -> DetectionResult:
@@ -75,6 +83,15 @@ class Detector:
         seen = torch.tensor(sample.img_shape[1::-1]) / torch.tensor(sample.get("scale_factor", 1))
         stretch = seen / torch.tensor(picture.shape[1::-1])
         return draw_traces(picture, [found.scaled(stretch) for found in kept[:top]], self.classes)
+
+
+def threshold_for(trained: Trained, given: float | None = None) -> Threshold:
+    """The first of: the given one, the config's, the stored one, the default."""
+    if given is not None:
+        return Threshold(given, "given")
+    if "score_thr" in (settings := trained.config.model.get("test_cfg") or {}):
+        return Threshold(settings["score_thr"], "config")
+    return trained.threshold or Threshold(SCORE_THR, "default")
 
 
 def usable_device(name: str | torch.device | None) -> torch.device:

@@ -13,6 +13,7 @@ from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS
 from mmdino.checkpoints.contents import classes_in, dataset_meta_in, tensors_in
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.checkpoints.sources import fetch
+from mmdino.checkpoints.threshold import Threshold, threshold_in
 from mmdino.config.text import as_text, read_config
 from mmdino.data.reader import read_annotations
 from mmdino.engine.runs import settings
@@ -26,6 +27,8 @@ class Trained(NamedTuple):
     classes: Sequence[str]
     weights: str  # where they came from
     dataset_meta: Mapping[str, Any]  # what the training set said of itself; may be empty
+    threshold: Threshold | None = None  # stored with the weights, or that of a published model
+    step: int | None = None  # of the run that saved the weights
 
 
 def find_model(name: str | Path, checkpoint: str | Path | None = None) -> Trained:
@@ -42,12 +45,14 @@ def find_model(name: str | Path, checkpoint: str | Path | None = None) -> Traine
     if address := zoo.hub_models().get(str(name)):
         converted = convert(address)
         assert converted.classes is not None
-        return Trained(converted.config, converted.state, converted.classes, address, {})
+        config, state, classes = converted.config, converted.state, converted.classes
+        return Trained(config, state, classes, address, {}, converted.threshold)
     published = zoo.published()
     if name in published:
-        config, address = published[str(name)]
-        state = read_checkpoint(fetch(address))["state_dict"]
-        return Trained(read_config(config), state, CocoDataset.METAINFO["classes"], address, {})
+        path, address = published[str(name)]
+        config, state = read_config(path), read_checkpoint(fetch(address))["state_dict"]
+        threshold = zoo.published_threshold(config.model, address)
+        return Trained(config, state, CocoDataset.METAINFO["classes"], address, {}, threshold)
     known = ", ".join([*zoo.hub_models(), *published])
     raise FileNotFoundError(
         f"{name} is neither a folder nor a published model ({known})."
@@ -80,16 +85,19 @@ def _from_config(path: Path, address: str) -> Trained:
     listed = (training_set(config).get("metainfo") or {}).get("classes")
     listed = (listed,) if isinstance(listed, str) else listed
     classes = classes_in(checkpoint) or listed or CocoDataset.METAINFO["classes"]
-    return _detector_in(Trained(config, state, classes, address, dataset_meta_in(checkpoint)))
+    dataset_meta = dataset_meta_in(checkpoint)
+    return _detector_in(Trained(config, state, classes, address, dataset_meta), checkpoint)
 
 
-def _detector_in(trained: Trained) -> Trained:
+def _detector_in(trained: Trained, checkpoint: Mapping[str, Any]) -> Trained:
     config, state = trained.config, trained.state
     if "detector" in config.model:  # a teacher and a student
         prefix = (config.model.get("semi_test_cfg") or {}).get("predict_on", "teacher") + "."
         state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
     config.model = zoo.with_registered_names(zoo.inner_detector(config.model))
-    return trained._replace(state=state, classes=tuple(trained.classes))
+    threshold, step = threshold_in(checkpoint), (checkpoint.get("meta") or {}).get("iter")
+    classes = tuple(trained.classes)
+    return trained._replace(state=state, classes=classes, threshold=threshold, step=step)
 
 
 def _from_folder(folder: WorkFolder, weights: Path) -> Trained:
@@ -107,7 +115,7 @@ def _from_folder(folder: WorkFolder, weights: Path) -> Trained:
         is_recorded = record is not None and record.classes == list(classes)
         ids = (record and is_recorded and record.category_ids) or _category_ids(config, classes)
         dataset_meta |= {"category_ids": tuple(ids)} if ids else {}
-    return _detector_in(Trained(config, state, classes, str(weights), dataset_meta))
+    return _detector_in(Trained(config, state, classes, str(weights), dataset_meta), checkpoint)
 
 
 def training_set(config: Config) -> Mapping[str, Any]:

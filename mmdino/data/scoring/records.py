@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,20 +67,21 @@ class Split:
         sizes, rows, listed, notes = [], [], [], []
         by_name = {name: label for label, name in enumerate(classes)}
         for dataset in datasets:
-            names = dataset.metainfo["classes"]
+            names = dataset.metainfo.get("classes") or classes
+            names = (names,) if isinstance(names, str) else names
             ids = getattr(dataset, "cat_ids", None) or ()  # ours has None for a class it lacks
             lacking = {name for name, key in zip(names, ids, strict=False) if key is None}
             flags = np.isin(classes, list({*names} - lacking))
-            labels = [by_name.get(name) for name in names]
+            labels = dict(enumerate(map(by_name.get, names)))
             notes += getattr(dataset, "notes", ())
             for record in map(dataset.get_data_info, range(len(dataset))):
                 for box in record.get("instances", ()):
-                    if (label := labels[box["bbox_label"]]) is not None:
+                    if "bbox" in box and (label := labels.get(box.get("bbox_label"))) is not None:
                         x1, y1, x2, y2 = box["bbox"]
                         area = box.get("area", (x2 - x1) * (y2 - y1))
                         crowd = box.get("ignore_flag", 0)
                         rows.append((len(paths), x1, y1, x2, y2, label, crowd, area))
-                paths.append(record["img_path"])
+                paths.append(record.get("img_path"))
                 sizes.append((record.get("width"), record.get("height")))
                 listed.append(flags)
         table = np.array(rows, np.float64).reshape(-1, 8)
@@ -87,13 +89,27 @@ class Split:
         truth = Truth(images, table[:, 1:5], true_labels, table[:, 6] > 0, table[:, 7])
         return cls(classes, paths, sizes, truth, listed, notes)
 
+    def only(self, chosen: Sequence[bool]) -> "Split":
+        """With the images whose flag is set."""
+        flags = np.array(chosen, bool)
+        truth = Truth(*(part[flags[self.truth.images]] for part in self.truth))
+        return Split(
+            self.classes,
+            list(compress(self.paths, chosen)),
+            list(compress(self.sizes, chosen)),
+            truth._replace(images=(np.cumsum(flags) - 1)[truth.images]),
+            list(compress(self.listed, chosen)),
+            self.notes,
+        )
+
     def detections(self, rows: Iterable[Array]) -> Detections:
         """From each image's `rows_of`. Nobody looked for a class that the image's annotation file
         lacks, so its detections are neither right nor wrong, and are left out.
         """
         kept = [np.zeros((0, 6), np.float32)]
         for own, listed in zip(rows, self.listed, strict=True):
-            kept.append(own[listed[own[:, 5].astype(int)] & np.isfinite(own).all(1)])
+            is_listed = np.append(listed, False)[own[:, 5].astype(int).clip(max=len(listed))]
+            kept.append(own[is_listed & np.isfinite(own).all(1)])
         images = np.repeat(np.arange(len(self.paths)), list(map(len, kept[1:])))
         table = np.concatenate(kept)
         return Detections(images, table[:, :4], table[:, 4], table[:, 5].astype(int))
