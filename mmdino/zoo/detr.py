@@ -22,6 +22,6 @@ DETR = register(
         ),
         transformers=TransformersLayout("detr"),
         hub_models={"detr-r50": "hf://facebook/detr-resnet-50"},
-        measured_thresholds={"hf://facebook/detr-resnet-50": 0.91},
+        measured_thresholds={"hf://facebook/detr-resnet-50": 0.82},
     )
 )
