@@ -37,7 +37,7 @@ def some(items: Collection[object], most: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("s", "x")) else "s"
-    return f"{count:,} {noun}{plural * (count != 1)}"
+    return f"{count:,} {noun}{plural if count != 1 else ''}"
 
 
 def closest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from mmdino.cli import benchmark, convert, demo, detect, doctor, export, init, test, train
+from mmdino.cli import benchmark, convert, demo, detect, doctor, export, init, report, test, train
 from mmdino.cli.faults import plain_errors
 
 COMMANDS = {
@@ -11,6 +11,7 @@ COMMANDS = {
     "init": init,
     "train": train,
     "test": test,
+    "report": report,
     "detect": detect,
     "convert": convert,
     "export": export,

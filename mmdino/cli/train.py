@@ -1,5 +1,6 @@
 """Train a detector. `mim train mmdino` runs this too."""
 
+import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,6 +49,8 @@ def run(args: Namespace) -> None:
         if stays_in_float32:
             runner.logger.info("Mixed precision needs a GPU, so this run is in float32.")
         runner.train()
+        command = shlex.join(["mmdino", "report", runner.work_dir])
+        runner.logger.info(f"To see what the model gets wrong:\n    {command}")
     finally:
         for hook in folder_hooks:
             hook.release()

@@ -29,6 +29,12 @@ def follows_validation(runner: Runner) -> bool:
     return any(getattr(scheduler, "need_val_args", False) for scheduler in _schedulers(runner))
 
 
+def ignores_validation(runner: Runner) -> bool:
+    """Such a schedule passes over the score at its `end`, which a longer run would have used."""
+    following = (s for s in _schedulers(runner) if getattr(s, "need_val_args", False))
+    return any(scheduler.end <= runner.epoch for scheduler in following)
+
+
 def has_run_out(runner: Runner, meta: dict[str, Any]) -> bool:
     ends = [s.end <= meta["epoch" if s.by_epoch else "iter"] for s in _schedulers(runner)]
     return bool(ends) and all(ends)

@@ -82,7 +82,7 @@ class ResumeHook(Hook):
             runner.message_hub.update_info(VALIDATED, progress(runner))
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        if "train" in built_loops(runner):
+        if "train" in built_loops(runner) and not rescheduling.ignores_validation(runner):
             runner.message_hub.update_info(VALIDATED, progress(runner))
 
     def before_train_epoch(self, runner: Runner) -> None:

@@ -41,7 +41,8 @@ def test_no_threshold_beats_the_best(ties):
         matches = match(truth, detections.take(detections.scores > np.float32(threshold)), [0.5])
         return 2 * matches.hits.sum() / ((~matches.ignored).sum() + matches.scored.sum())
 
-    assert f1(curve_of(truth, detections).best()) == max(map(f1, {0, *detections.scores}))
+    highest = max(map(f1, {0, *detections.scores}))
+    assert f1(curve_of(truth, detections).best()) == pytest.approx(highest, abs=0.001)
 
 
 @pytest.fixture

@@ -1,8 +1,13 @@
 """True boxes and detections as flat arrays."""
 
-import numpy as np
+import contextlib
+import io
 
-from mmdino.data.scoring import Detections, Truth
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from mmdino.data.scoring import Detections, Split, Truth
 from mmdino.data.scoring.records import area_of
 
 IMAGES, CLASSES = 12, 4
@@ -41,3 +46,44 @@ def detections_of(*rows):
     """Each is (image, label, corners, score)."""
     images, labels, corners, scores = map(np.array, zip(*rows, strict=True))
     return Detections(images, corners.astype(np.float32), scores.astype(np.float32), labels)
+
+
+def split_of(truth, classes):
+    count = truth.images.max() + 1
+    paths, listed = [f"{n}.jpg" for n in range(count)], [np.ones(len(classes), bool)] * count
+    return Split(list(classes), paths, [(320, 240)] * count, truth, listed, [])
+
+
+def as_coco(truth, detections):
+    """An annotation file's content, and a list of results."""
+
+    def entries(boxes):
+        for row, (x1, y1, x2, y2) in enumerate(boxes.corners.tolist()):
+            ids = {"image_id": int(boxes.images[row]), "category_id": int(boxes.labels[row])}
+            yield row, ids | {"id": row + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+
+    count = 1 + max(*truth.images, *detections.images)
+    content = {
+        "info": {},
+        "images": [{"id": n, "width": 999, "height": 999} for n in range(count)],
+        "categories": [{"id": n, "name": str(n)} for n in range(CLASSES)],
+        "annotations": [
+            box | {"iscrowd": int(truth.crowds[row]), "area": truth.areas[row]}
+            for row, box in entries(truth)
+        ],
+    }
+    return content, [box | {"score": float(detections.scores[n])} for n, box in entries(detections)]
+
+
+def by_pycocotools(truth, detections, limit=100):
+    """The precision, (T, C, 101, sizes), with NaN for -1."""
+    index = COCO()
+    index.dataset, results = as_coco(truth, detections)
+    with contextlib.redirect_stdout(io.StringIO()):
+        index.createIndex()
+        evaluation = COCOeval(index, index.loadRes(results), "bbox")
+        evaluation.params.maxDets = [limit]
+        evaluation.evaluate()
+        evaluation.accumulate()
+    table = evaluation.eval["precision"][..., 0].swapaxes(1, 2)
+    return np.where(table < 0, np.nan, table)

@@ -1,43 +1,9 @@
-import contextlib
-import io
-
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from mmdino.data.scoring import Ranking, match, mean_ap
 from mmdino.data.scoring.matching import AREAS
-from tests.evaluation.boxes import CLASSES, IMAGES, random_boxes, repeated
-
-
-def by_pycocotools(truth, detections, limit=100):
-    """(T, C, 101, sizes), with NaN for -1."""
-
-    def entries(boxes):
-        for row, (x1, y1, x2, y2) in enumerate(boxes.corners.tolist()):
-            ids = {"image_id": int(boxes.images[row]), "category_id": int(boxes.labels[row])}
-            yield row, ids | {"id": row + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-
-    index = COCO()
-    index.dataset = {
-        "info": {},
-        "images": [{"id": n} for n in range(1 + max(*truth.images, *detections.images))],
-        "categories": [{"id": n} for n in range(CLASSES)],
-        "annotations": [
-            box | {"iscrowd": int(truth.crowds[row]), "area": truth.areas[row]}
-            for row, box in entries(truth)
-        ],
-    }
-    results = [box | {"score": float(detections.scores[row])} for row, box in entries(detections)]
-    with contextlib.redirect_stdout(io.StringIO()):
-        index.createIndex()
-        evaluation = COCOeval(index, index.loadRes(results), "bbox")
-        evaluation.params.maxDets = [limit]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    table = evaluation.eval["precision"][..., 0].swapaxes(1, 2)
-    return np.where(table < 0, np.nan, table)
+from tests.evaluation.boxes import CLASSES, IMAGES, by_pycocotools, random_boxes, repeated
 
 
 @pytest.mark.parametrize(("seed", "limit"), [(0, 100), (1, 3), (2, 100)])

@@ -1,6 +1,7 @@
 """A folder or a published name -> a config, weights and class names."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from mmdino.engine.runs import settings
 from mmdino.engine.runs.folder import WorkFolder
 from mmdino.errors import InputError
 
+RETRIES = 3
+
 
 class Trained(NamedTuple):
     config: Config  # of the detector itself, with every type in the model as a registered name
@@ -37,9 +40,12 @@ def find_model(name: str | Path, checkpoint: str | Path | None = None) -> Traine
     With a `checkpoint` (a file or an address), `name` is its work folder or its config.
     """
     if Path(name).is_dir():
-        folder = WorkFolder(name)
-        weights = fetch(str(checkpoint)) if checkpoint else weights_in(folder.path)
-        return _from_folder(folder, weights)
+        if checkpoint:
+            return _from_folder(WorkFolder(name), fetch(str(checkpoint)))
+        for _ in range(RETRIES):
+            with suppress(FileNotFoundError):  # a run in progress has replaced the checkpoint
+                return _from_folder(WorkFolder(name), weights_in(Path(name)))
+        return _from_folder(WorkFolder(name), weights_in(Path(name)))
     if checkpoint:
         return _from_config(zoo.locate(str(name)), str(checkpoint))
     if address := zoo.hub_models().get(str(name)):
@@ -53,6 +59,8 @@ def find_model(name: str | Path, checkpoint: str | Path | None = None) -> Traine
         config, state = read_config(path), read_checkpoint(fetch(address))["state_dict"]
         threshold = zoo.published_threshold(config.model, address)
         return Trained(config, state, CocoDataset.METAINFO["classes"], address, {}, threshold)
+    if str(name).endswith(".py") and Path(name).is_file():
+        raise InputError(f"{name} is a config, and has no weights. Name its work folder.")
     known = ", ".join([*zoo.hub_models(), *published])
     raise FileNotFoundError(
         f"{name} is neither a folder nor a published model ({known})."

@@ -8,6 +8,7 @@ from mmdino.data.scoring.matching import Matches
 from mmdino.data.scoring.records import Array, Detections
 
 IOU = 0.5  # at which a detection counts as right
+AS_GOOD = 0.001  # of F1
 
 
 class Rates(NamedTuple):
@@ -44,8 +45,8 @@ class F1Curve:
         kept = np.flatnonzero(self.scores > below) + 1  # equal scores cannot be parted
         if not self.hits[kept].any():
             return None
-        last = kept[np.argmax(Rates.of(self.hits[kept], kept, self.boxes).f1)] - 1
-        low, high = below[last], self.scores[last]
-        # The roundest number in the middle of the gap reads well, and is safe from rounding.
-        middles = (round((float(low) + float(high)) / 2, digits) for digits in range(2, 9))
-        return next((x for x in middles if low < np.float32(x) < high), float(low))
+        f1 = Rates.of(self.hits[kept], kept, self.boxes).f1
+        low, high = (float(scores[kept[f1.argmax()] - 1]) for scores in (below, self.scores))
+        # Users read and type it, so it is the roundest number in the gap that is as good.
+        middles = (round((low + high) / 2, digits) for digits in range(2, 9))
+        return next((x for x in middles if self.at(x).f1 >= f1.max() - AS_GOOD), low)
