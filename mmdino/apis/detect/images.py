@@ -108,7 +108,7 @@ class Preparation:
 
     def picture(self, path: str) -> NDArray[np.uint8]:
         """The file as it is loaded, in RGB order, without the steps that follow."""
-        return self._picture(self._load({"img_path": path}, path)["img"])
+        return self._picture(self.load(path)["img"])
 
     def _load(self, results: dict[str, Any], path: str) -> dict[str, Any]:
         if self.custom_loader is not None:

@@ -34,14 +34,14 @@ ERRORS = {
         "Check that all labels are drawn equally tight. Then train longer, or on larger images.",
     ),
     "both": ErrorKind(
-        "Wrong and loose",
+        "Wrong and loose boxes",
         "Near an object, but wrong in class and box",
         "Train longer, or start from weights that were trained for detection.",
     ),
     "duplicate": ErrorKind(
         "Duplicates",
         "A second detection of one object",
-        "A DETR drops its duplicates as it trains, so train longer. Or set model.test_cfg.nms.",
+        "A DETR learns to avoid them, so train longer. Or remove them by NMS, in model.test_cfg.",
     ),
     "background": ErrorKind(
         "Background",
@@ -96,8 +96,8 @@ def _on_classes(analysis: Analysis) -> Iterator[Advice]:
             for n in weak
         ]
         yield Advice(
-            f"Under half of the mean AP: {some(listed, 3)}.",
-            "AP is a mean over classes, so more examples of the weak ones raise it most.",
+            f"{counted(len(weak), 'class')} with under half of the mean AP: {some(listed, 3)}.",
+            "Every class counts the same in AP, so add examples of these first.",
             "classes",
         )
     for true, found, count in analysis.swaps()[:1]:
@@ -130,13 +130,15 @@ def on_detections(
         )
     kind = max(analysis.lost, key=analysis.lost.__getitem__)
     if (lost := analysis.lost[kind]) >= NOTABLE / 2:
-        finding = f"The costliest error is: {ERRORS[kind].name.lower()}, at {100 * lost:.1f} AP50."
+        finding = (
+            f"The largest loss, {100 * lost:.1f} points of AP50, is to {ERRORS[kind].name.lower()}."
+        )
         yield Advice(finding, ERRORS[kind].remedy, "errors")
     if places := [suspect for group in suspects.values() for suspect in group]:
         images = counted(len({suspect.image for suspect in places}), "image")
         yield Advice(
             f"The labels may be wrong in {counted(len(places), 'place')}, in {images}.",
-            "Look at them. Mistakes here lower the score, and the training set will have more.",
+            "Look at them. Mistakes that you find here are likely in the training set too.",
             "labels",
         )
     yield from _on_classes(analysis)

@@ -60,8 +60,9 @@ def _chart(
     **limits: Any,
 ) -> Chart:
     colours, file = [COLOURS[n % len(COLOURS)] for n in range(len(lines))], io.BytesIO()
+    is_by_step = axes_names[0] == "Step"
     with style.context(["default", STYLE]):
-        figure = Figure((4.4, 3), layout="constrained")
+        figure = Figure((5.2 if is_by_step else 4.4, 3), layout="constrained")
         axes = figure.subplots()
         for line, colour in zip(lines, colours, strict=True):
             dot = "o" if len(line.x) <= FEW_POINTS else ""
@@ -71,7 +72,7 @@ def _chart(
         if mark is not None:
             axes.axvline(mark, color=GREY, linewidth=1, linestyle="--")
         axes.set(xlabel=axes_names[0], ylabel=axes_names[1], **limits)
-        if axes_names[0] == "Step":
+        if is_by_step:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter("{x:,.0f}")
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
@@ -92,8 +93,9 @@ def of_training(history: History, step: int | None) -> list[Chart]:
     charts = []
     if (values := values[np.isfinite(values)]).size:
         # The first steps' losses can be large enough to flatten all the others.
-        top = 1.05 * min(values.max(), 4 * np.median(values))
-        lines, ylim = [line for line in lines if line.x], (0, top if top > 0 else None)
+        top = 4 * np.median(values)
+        lines = [line for line in lines if line.x]
+        ylim = (0, top) if 0 < top < values.max() else (None, None)
         charts.append(_chart("Loss", lines, ("Step", "Loss"), " ".join(said), ylim=ylim, **common))
     are_several = len({dataset for dataset, _ in history.scores}) > 1
     lines = [

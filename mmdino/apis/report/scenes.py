@@ -20,6 +20,7 @@ SHARPNESS = 2  # the most pixels to a unit
 CONTEXT, LEAST_CROP = 2.4, 64  # a close-up's side: in sides of its box, and in pixels
 LETTER, LINE, LONGEST_TAG = 7.2, 13, 28  # a tag's rough width and height, and its most letters
 COUNTED_AS = {
+    Outcome.RIGHT: "right",
     Outcome.CLASS: "of the wrong class",
     Outcome.LOOSE: "loose",
     Outcome.DUPLICATE: "duplicate",
@@ -45,6 +46,22 @@ class Scene(NamedTuple):
 
 def _rows(owners: Array, image: int) -> range:
     return range(*np.searchsorted(owners, [image, image + 1]))
+
+
+def _uncluttered(marks: list[Mark]) -> list[Mark]:
+    """A tag that a later one would cover is left out. Its text still shows under the pointer."""
+    spans: list[tuple[float, float, float]] = []
+    kept = []
+    for mark in reversed(marks):
+        if mark.tag:
+            text, x, y = mark.tag
+            end = x + LETTER * len(text)
+            if any(x < right and left < end and abs(y - top) < LINE for left, right, top in spans):
+                mark = mark._replace(tag=None)
+            else:
+                spans.append((x, end, y))
+        kept.append(mark)
+    return kept[::-1]
 
 
 class _View:
@@ -107,17 +124,17 @@ class Scenes:
 
         boxes = _rows(truth.images, image)
         kept = [row for row in _rows(self.detections.images, image) if found[row] != Outcome.BELOW]
-        counts = {"missed": (true[boxes] == Outcome.MISSED).sum()}
-        counts |= {words: (found[kept] == outcome).sum() for outcome, words in COUNTED_AS.items()}
-        mistakes = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+        counts = {words: (found[kept] == outcome).sum() for outcome, words in COUNTED_AS.items()}
+        detected = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+        missed = (true[boxes] == Outcome.MISSED).sum()
         scored = counted((true[boxes] != Outcome.CROWD).sum(), "label")
         return Scene(
             path,
             view.address,
             view.size,
-            marks(boxes, true, truth.corners, self.true_name),
-            marks(kept, found, self.detections.corners, self.detected_name),
-            f"{scored}. Detections: {(true[boxes] == Outcome.RIGHT).sum()} right, {mistakes}.",
+            _uncluttered(marks(boxes, true, truth.corners, self.true_name)),
+            _uncluttered(marks(kept, found, self.detections.corners, self.detected_name)),
+            f"{scored}, {missed} missed. Detections: {detected or 'none'}.",
         )
 
     def describe(self, suspect: Suspect) -> str:

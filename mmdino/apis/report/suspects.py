@@ -12,6 +12,7 @@ from mmdino.data.scoring.records import Array
 SURE = 0.25  # a sure detection outscores this share of the right ones
 RELIABLE = 0.8  # the least recall of a class whose misses are worth a look
 FAINT = 0.25  # of the threshold: lower scores are no sign of an object
+SAME_OBJECT = 0.3  # the least IoU with a label of its class at which a detection does not lack one
 SAME_PLACE = 0.9  # the least IoU of two labels of one object
 
 
@@ -33,6 +34,12 @@ def _contradicted(analysis: Analysis) -> list[Suspect]:
     # A model that is mostly wrong when it is sure says nothing of the labels.
     if (is_sure & (found >= FIRST_MISTAKE)).sum() > (is_sure & (found == Outcome.RIGHT)).sum():
         return []
+    pairs = analysis.pairs
+    is_own = detections.labels[pairs.detections] == analysis.split.truth.labels[pairs.boxes]
+    is_second_guess = (
+        is_own & (pairs.ious >= SAME_OBJECT) & (found[pairs.detections] == Outcome.EXTRA)
+    )
+    is_sure[pairs.detections[is_second_guess]] = False
     chosen, suspects = np.flatnonzero(is_sure & np.isin(found, list(kinds))), []
     for row in chosen[np.argsort(-detections.scores[chosen], kind="stable")].tolist():
         boxes = (int(partners[row]),) if partners[row] >= 0 else ()

@@ -27,7 +27,7 @@ class ClassRow(NamedTuple):
 class Cell(NamedTuple):
     detections: int
     share: float  # of its row
-    is_right: bool
+    is_right: bool | None  # None where the other classes meet, which may be either
 
 
 class Matrix(NamedTuple):
@@ -74,8 +74,15 @@ def matrix(analysis: Analysis) -> Matrix:
         counts[tuple(places.get(label, places.get(OTHERS)) for label in labels)] += count
     shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
     rows: list[list[Cell | None]] = [
-        [Cell(counts[row, n], shares[row, n], row == n) for n in range(len(places))]
-        for row in range(len(places))
+        [
+            Cell(
+                counts[row, column],
+                shares[row, column],
+                None if true == found == OTHERS else true == found,
+            )
+            for found, column in places.items()
+        ]
+        for true, row in places.items()
     ]
     rows[-1][-1] = None
     return Matrix([analysis.split.classes[label] for label in shown], list(rest.values()), rows)
