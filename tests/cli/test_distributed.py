@@ -68,7 +68,6 @@ def test_two_processes(run):
     alone = launch(script, "none", whole)
     assert re.search(MEASURES, log)[0] == re.search(MEASURES, alone)[0]
     assert log.count("bbox_mAP:") == 7
-    assert re.search("best F1 is .*", log)[0] == re.search("best F1 is .*", alone)[0]
     torch.testing.assert_close(
         saved("halves", 0)["grads"], saved("whole", 0)["grads"], rtol=1e-3, atol=1e-5
     )

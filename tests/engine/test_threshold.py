@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -159,3 +160,16 @@ def test_published_weights_get_a_threshold_by_their_class_loss(config, value):
     assert zoo.published_threshold(model, "weights.pth") == Threshold(value, "class_loss")
     is_measured = zoo.published_threshold(model, zoo.hub_models()["detr-r50"]).origin == "coco"
     assert is_measured == (config == zoo.DETR.config)
+
+
+def test_the_shares_of_processes_are_joined_and_an_image_in_two_counts_once(
+    run, scripted, monkeypatch
+):
+    def in_two_shares(rows):
+        paths = list(rows)
+        return [{path: rows[path] for path in share} for share in (paths[:3], paths[2:])]
+
+    ranks = SimpleNamespace(all_gather_object=in_two_shares, is_main_process=lambda: True)
+    monkeypatch.setattr("mmdino.engine.threshold.dist", ranks)
+    run.export.add_boxes([2, 30, 9, 9])  # which the model misses
+    assert f"precision 1.000, recall {8 / 9:.3f}" in run.train()

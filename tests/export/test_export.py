@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from mmdino import Detector, zoo
+from mmdino.checkpoints.threshold import Threshold
 from mmdino.cli.main import main
 from mmdino.utils.runtime import torch_is_at_least
 from tests.support import edited, scramble
@@ -38,7 +39,8 @@ def write_model(folder, name, color_type="color", **edits):
     config.test_dataloader.dataset.pipeline[0].color_type = color_type
     config.dump(folder / "config.py")
     state = scramble(zoo.build(config.model)).state_dict()
-    torch.save({"state_dict": state, "meta": {"dataset_meta": FACTS}}, folder / "model.pth")
+    meta = {"dataset_meta": FACTS} | Threshold(0.42, "validation").as_meta()
+    torch.save({"state_dict": state, "meta": meta}, folder / "model.pth")
     return str(folder), str(folder / "m.onnx")
 
 
@@ -96,6 +98,7 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata["classes"] == NAMES and metadata["resize"]["scale"] == [120, 90]
     assert metadata["pixel_range"] == [0, 4096] and metadata["category_ids"] == [7, 3, 5]
+    assert metadata["score_thr"] == 0.42
 
     photo = np.asarray(Image.open(shapes / "val" / "0001.jpg").resize((120, 90)))
     photo = photo[..., :1] if edits is GREY else photo
