@@ -18,6 +18,8 @@ STAGES = ("val", "test", "train")
 class _ScoredDataset(CocoDataset):
     """With what COCO's evaluation needs: each box's stated area, and images in the order of ids."""
 
+    data_list: list[dict[str, Any]]
+
     def _record(self, image: ImageInfo, labels: dict[str, int]) -> dict[str, Any]:
         record = super()._record(image, labels)
         boxes = (box for box in image.boxes if box.name in labels)

@@ -64,7 +64,8 @@ class Split:
     def of(cls, datasets: Iterable[Any], classes: Sequence[str]) -> "Split":
         """From mmdet's data sets, with no wrappers. Their classes meet `classes` by name."""
         paths: list[str] = []
-        sizes, rows, listed, notes = [], [], [], []
+        notes: list[str] = []
+        sizes, rows, listed = [], [], []
         by_name = {name: label for label, name in enumerate(classes)}
         for dataset in datasets:
             names = dataset.metainfo.get("classes") or classes
