@@ -17,13 +17,14 @@ from typing import Any
 
 from mmdino.apis.doctor.health import explain_failed_import
 from mmdino.compat import find_loader, mmcv_ext
-from mmdino.compat.mmcv_ext import callers
 
 find_loader.install()
 mmcv_ext.install()
 mmcv_ext.serve("mmdino.ops.as_mmcv", "ms_deform_attn_forward", "ms_deform_attn_backward")
 
 try:  # these import mmdet, which needs the stand-in first
+    from mmdino.compat.mmcv_ext import callers
+
     callers.install()
 
     from mmdino import registry

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from mmdet.datasets import BaseVideoDataset
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 from mmdet.evaluation import VOCMetric
 from mmdet.evaluation.evaluator import MultiDatasetsEvaluator
@@ -25,7 +26,7 @@ from mmengine.utils import apply_to
 from mmdino.compat.mmcv_ext.refusal import MissingOpError
 from mmdino.data.metric import CocoMetric
 from mmdino.engine.dataset_checks import Record
-from mmdino.engine.parts import scored_parts
+from mmdino.engine.parts import leaves, scored_parts
 from mmdino.engine.traceless import evaluating, same_random_state, unlogged, unprinted
 from mmdino.errors import InputError, closest, some
 
@@ -63,7 +64,9 @@ def try_ops(runner: Runner) -> list[str]:
         return []
     loop, problems = runner.val_loop, []
     loader = loop.dataloader
-    # Any other fault may come from the trial itself: some models need their sampler or a hook.
+    if any(isinstance(leaf, BaseVideoDataset) for leaf in leaves(loader.dataset)):
+        return []  # without its sampler, an item is a whole video
+    # Any other fault may come from the trial itself: some models need a hook to run first.
     with unprinted(), same_random_state(), evaluating(runner.model), suppress(Exception):
         try:
             batch = loader.collate_fn([loader.dataset[i] for i in _batches(loader, [])[0]])

@@ -12,8 +12,6 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from mmdino.compat.mmcv_ext.refusal import missing_op
-
 NAME = "mmcv._ext"
 # The module that serves each op. It is imported on the first call.
 SERVED = {
@@ -40,6 +38,9 @@ class StandIn(ModuleType):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if op not in SERVED:
+                # Not at the top: `import mmdino` must get far enough to explain a broken mmengine.
+                from mmdino.compat.mmcv_ext.refusal import missing_op
+
                 raise missing_op(op)
             return getattr(import_module(SERVED[op]), op)(*args, **kwargs)
 
