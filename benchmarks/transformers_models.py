@@ -3,13 +3,15 @@
 They are the baseline of realtime.py, and the oracle of the tests.
 """
 
+from importlib import import_module
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from mmdino.models.backbones.hgnet import SIZES
+
+transformers: Any = import_module("transformers")  # its configs take more than they declare
 
 # Backbone, encoder width and its MLP's, expansion, depth, decoder layers.
 DFINE = {

@@ -16,7 +16,8 @@ def test_importing_the_op_loads_no_model_of_mmdets():
 def test_each_family_recognises_its_own_model():
     for family in zoo.FAMILIES.values():
         model = zoo.load(family.config).model
-        model.backbone.update(depth=18, base_channels=4)
+        if "depth" in model.backbone:
+            model.backbone.update(depth=18, base_channels=4)
         model.encoder.num_layers = model.decoder.num_layers = 1
         built = zoo.build(model)
         assert type(built) is MODELS.get(family.type)

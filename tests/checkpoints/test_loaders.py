@@ -5,7 +5,6 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from importlib.util import find_spec
 from urllib.error import URLError
 
 import huggingface_hub
@@ -16,7 +15,7 @@ from huggingface_hub import constants
 from mmengine import fileio
 from mmengine.runner import CheckpointLoader
 
-from mmdino.checkpoints import downloads
+from mmdino.checkpoints import downloads, loaders
 from mmdino.errors import InputError
 from tests.serving import Reply, serving
 
@@ -241,7 +240,9 @@ def test_offline_the_hubs_cache_serves_or_the_cause_is_said(publish, monkeypatch
         load("hf://owner/other")
 
 
-@pytest.mark.skipif(bool(find_spec("torchvision")), reason="has torchvision")
-def test_without_torchvision_its_resnets_come_from_the_hub(publish):
+def test_without_torchvision_its_resnets_come_from_the_hub(publish, monkeypatch):
+    monkeypatch.setattr(CheckpointLoader, "_schemes", dict(CheckpointLoader._schemes))
+    monkeypatch.setattr(loaders, "find_spec", lambda name: None)
+    loaders.install()
     publish({"model.safetensors": 1}, repository="timm/resnet50.tv_in1k")
     assert value_at("torchvision://resnet50") == 1

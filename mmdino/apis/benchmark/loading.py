@@ -1,6 +1,5 @@
 """An entry -> its config and its weights, trained or random."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,10 @@ from mmengine.utils import import_modules_from_strings
 from mmdino import zoo
 from mmdino.apis.benchmark.entries import Entry
 from mmdino.apis.benchmark.random_weights import random_state, without_thresholds
-from mmdino.apis.detect.models import Trained, find_model, training_set
+from mmdino.apis.detect.models import Trained, find_model
 from mmdino.config.text import read_config
 from mmdino.errors import InputError
 
-STOCK_DATASET = ("CocoDataset", "mmdet.CocoDataset", "mmdet.datasets.coco.CocoDataset")
 NOT_IN_STOCK = re.compile(r"(?<='mmdino\.)\w+|early_matches|criterion")
 
 
@@ -33,21 +31,6 @@ def _without_downloads(config: Any) -> Any:
         for key, value in config.items()
         if not (isinstance(value, dict) and value.get("type") == "Pretrained")
     }
-
-
-def _in_label_order(trained: Trained) -> tuple[str, ...]:
-    """mmdet's CocoDataset numbers the listed classes in its file's order, yet stores the list."""
-    dataset, classes = training_set(trained.config), tuple(trained.classes)
-    listed = (dataset.get("metainfo") or {}).get("classes") or ()
-    if dataset.get("type") not in STOCK_DATASET or tuple(listed) != classes:
-        return classes
-    try:
-        file = Path(dataset.get("data_root") or "", dataset["ann_file"])
-        categories = json.loads(file.read_bytes())["categories"]
-    except (OSError, KeyError, ValueError):  # the data need not be where the model is used
-        return classes
-    numbered = dict.fromkeys(each["name"] for each in categories if each["name"] in classes)
-    return (*numbered, *(name for name in classes if name not in numbered))
 
 
 def _check_twin(name: str, model: Any) -> None:
@@ -77,7 +60,6 @@ def load(entry: Entry, against_stock: bool) -> Trained:
     """With random weights it has no classes. `against_stock` makes a stock DETR ours."""
     if entry.has_weights:
         trained = find_model(entry.source, entry.checkpoint)
-        trained = trained._replace(classes=_in_label_order(trained))
     else:
         trained = Trained(read_config(Path(entry.source)), {}, (), "random weights", {})
     config = Config(trained.config.to_dict(), cfg_text=" ", filename=entry.source)

@@ -83,12 +83,13 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         raise unknown_layout(state)
     # A stored config brings its own model, and needs only the rest of a base.
     base = family or next(iter(zoo.FAMILIES.values()))
+    assumed: list[str] = []
     if has_config:
-        config, assumed = zoo.load(base.config), []
+        config = zoo.load(base.config)
     elif base.configure is not None:
         config, assumed = base.configure(state, {})
     else:
-        config, assumed = config_for(base, state, heads=8), []
+        config = config_for(base, state, heads=8)
     converted = Converted("mmdet's", config, state, assumed=assumed)
     converted.dataset_meta = dataset_meta_in(checkpoint)
     converted.threshold = threshold_in(checkpoint)

@@ -1,5 +1,6 @@
 """A folder or a published name -> a config, weights and class names."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from mmdino.engine.runs.folder import WorkFolder
 from mmdino.errors import InputError
 
 RETRIES = 3
+STOCK_DATASET = ("CocoDataset", "mmdet.CocoDataset", "mmdet.datasets.coco.CocoDataset")
 
 
 class Trained(NamedTuple):
@@ -93,6 +95,7 @@ def _from_config(path: Path, address: str) -> Trained:
     listed = (training_set(config).get("metainfo") or {}).get("classes")
     listed = (listed,) if isinstance(listed, str) else listed
     classes = classes_in(checkpoint) or listed or CocoDataset.METAINFO["classes"]
+    classes = _in_label_order(config, classes)
     dataset_meta = dataset_meta_in(checkpoint)
     return _detector_in(Trained(config, state, classes, address, dataset_meta), checkpoint)
 
@@ -118,7 +121,7 @@ def _from_folder(folder: WorkFolder, weights: Path) -> Trained:
     trained = settings.stored_in(checkpoint)
     is_converted = weights.name == WEIGHTS and weights.with_name(CONFIG).exists()
     config = read_config(weights.with_name(CONFIG) if is_converted else folder.config(trained))
-    state = checkpoint["state_dict"]
+    state, classes = checkpoint["state_dict"], _in_label_order(config, classes)
     if trained and not dataset_meta.get("category_ids"):
         is_recorded = record is not None and record.classes == list(classes)
         ids = (record and is_recorded and record.category_ids) or _category_ids(config, classes)
@@ -131,6 +134,21 @@ def training_set(config: Config) -> Mapping[str, Any]:
     while "dataset" in dataset or "datasets" in dataset:
         dataset = dataset.get("dataset") or dataset["datasets"][0]
     return dataset
+
+
+def _in_label_order(config: Config, classes: Sequence[str]) -> tuple[str, ...]:
+    """mmdet's CocoDataset numbers the listed classes in its file's order, yet stores the list."""
+    dataset, classes = training_set(config), tuple(classes)
+    listed = (dataset.get("metainfo") or {}).get("classes") or ()
+    if dataset.get("type") not in STOCK_DATASET or tuple(listed) != classes:
+        return classes
+    try:
+        file = Path(dataset.get("data_root") or "", dataset["ann_file"])
+        categories = json.loads(file.read_bytes())["categories"]
+    except (OSError, KeyError, ValueError):  # the data need not be where the model is used
+        return classes
+    numbered = dict.fromkeys(each["name"] for each in categories if each["name"] in classes)
+    return (*numbered, *(name for name in classes if name not in numbered))
 
 
 def _category_ids(config: Config, classes: Sequence[str]) -> list[Any] | None:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,8 @@ class DINOHead(SetHead):
         head: SetHead's arguments.
     """
 
-    class_parts, other_parts = ("cls_branches",), ("reg_branches",)
+    class_parts = ("cls_branches",)
+    other_parts: ClassVar[tuple[str, ...]] = ("reg_branches",)
 
     @checked()
     def __init__(

@@ -1,7 +1,7 @@
 """The last layer's predictions -> scored boxes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,7 +65,7 @@ class DetectionSettings:
         limit = self.max_per_img or predictions.logits.shape[2]
         if self.nms is None:
             return self._best(predictions, sigmoid, limit)
-        count = self.nms_pre or torch.sym_max(limit, CANDIDATES)
+        count: Any = self.nms_pre or torch.sym_max(limit, CANDIDATES)
         corners, scores, labels, queries = self._best(predictions, sigmoid, count)
         if rescore is None:
             scores = torch.stack(list(map(self.nms, corners, scores, labels)))

@@ -41,7 +41,7 @@ class DFINEHead(DINOHead):
         sizes = [4 * (reg_max + 1) for _ in layers] + [4, 4]
         self.reg_branches = nn.ModuleList(map(self.box_mlp, sizes))
         widths = 4 * (quality_bins + 1), quality_channels, 1
-        self.quality_branches = nn.ModuleList(
+        self.quality_branches: Any = nn.ModuleList(
             MLP(*widths, activation=self.mlp_activation) for _ in layers
         )
         for branch in self.quality_branches:

@@ -12,7 +12,7 @@ from mmdino.errors import InputError
 from mmdino.models.backbones.conv_norm import ConvNorm
 from mmdino.models.layers.dense_attention import DenseAttention, padding_bias
 from mmdino.models.layers.dense_encoder import DenseEncoderLayer
-from mmdino.models.layers.feed_forward import FeedForward
+from mmdino.models.layers.feed_forward import FeedForward, with_xavier
 from mmdino.models.layers.fusion import CSPBlock, GELANBlock
 from mmdino.models.layers.pyramid import Pyramid
 from mmdino.models.layers.stack import Encoder, Factory, layer_slot
@@ -101,9 +101,8 @@ class HybridEncoder(Encoder):
             for make in (lateral, block, halving, block)
         )
         projections = num_levels * (project or width != embed_dims)
-        self.output_convs = nn.ModuleList(linear(width, embed_dims) for _ in range(projections))
-        for output in self.output_convs:
-            nn.init.xavier_uniform_(output.conv.weight)
+        outputs = (with_xavier(linear(width, embed_dims)) for _ in range(projections))
+        self.output_convs = nn.ModuleList(outputs)
 
     def _attend(self, level: Tensor, pyramid: Pyramid) -> Tensor:
         tokens, positions = level.flatten(2).transpose(1, 2), grid_encoding(level, self.temperature)

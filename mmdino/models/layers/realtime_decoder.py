@@ -95,8 +95,7 @@ class RTDETRDecoder(DeformableDecoder):
 class DFINEDecoder(RTDETRDecoder):
     """Gated layers that refine the distributions of edges. Takes RTDETRDecoder's arguments."""
 
-    slots: ClassVar[dict[str, Any]] = {
-        **layer_slot(DFINEDecoderLayer, DeformableDecoderLayer),
+    slots = layer_slot(DFINEDecoderLayer, DeformableDecoderLayer) | {
         "refinement": Slot(DistributionRefinement, key="refinement", lazy=True, base=Refinement),
     }
 

@@ -74,7 +74,7 @@ class SetCriterion(nn.Module):
             for stage in self.matching(layers, prefixes, proposals, targets, may_overflow):
                 own = self._divisors(stage.predictions, targets) if stage.is_apart else divisors
                 given = {
-                    name: Supervision(stage.predictions, stage.targets, pairs, *own[:2])
+                    name: Supervision(stage.predictions, stage.targets, pairs, own[0], own[1])
                     for name, pairs in stage.pairings.items()
                 }
                 losses |= self._apply_terms(stage.prefixes, given, stage.matches > 1)

@@ -87,25 +87,20 @@ class DistillationTerm(LossTerm):
         teacher = logs[-1].detach()
         gaps = ((teacher - logs[:-1]) * teacher.exp()).sum((2, 3))  # (K - 1, B * Q)
         with torch.no_grad():
-            matched, others = _two_sets(given)
-            mix = torch.stack(_two_sets(given.matching or given)).sum(2, keepdim=True).sqrt()
-            mix = mix / mix.sum(0).clamp(min=1)
+            sets = _two_sets(given)
+            mix = _two_sets(given.matching or given).sum(2, keepdim=True).sqrt()
+            shares = mix / mix.sum(0).clamp(min=1) / sets.sum(2, keepdim=True).clamp(min=1)
+            matched, others = sets * shares
             scores = given.logits[-1].amax(-1).sigmoid().flatten()
-            weights = sum(
-                counted * members * share / members.sum(1, keepdim=True).clamp(min=1)
-                for counted, members, share in zip(
-                    (given.spread(given.ious), scores), (matched, others), mix, strict=True
-                )
-            )
+            weights = matched * given.spread(given.ious) + others * scores
         return (gaps * weights[:-1]).sum(1) * (self.loss_weight * self.temperature**2 / 4)
 
 
-def _two_sets(given: Supervision) -> tuple[Tensor, Tensor]:
-    """(K, B * Q) each: 1 for the queries that have a box, and 1 for the background."""
+def _two_sets(given: Supervision) -> Tensor:
+    """(2, K, B * Q): 1 for the queries that have a box, and then 1 for the background."""
     matched = given.spread(given.weighted(given.boxes.new_ones(given.rows.shape)))
-    return matched, 1 - matched if given.counted is None else given.counted.flatten() * (
-        1 - matched
-    )
+    others = 1 - matched if given.counted is None else given.counted.flatten() * (1 - matched)
+    return torch.stack([matched, others])
 
 
 @MODELS.register_module()

@@ -74,5 +74,5 @@ class UnionMatching(LayerwiseMatching):
             (prefixes, layers, slice(count)),
             (names, others, slice(count, None)),
         ):
-            pairings = {OWN: Pairs(*(indices[part] for indices in pairs)), UNION: union}
-            yield Matched(own, outputs, targets, pairings)
+            its_pairs = Pairs(*(indices[part] for indices in pairs))
+            yield Matched(own, outputs, targets, {OWN: its_pairs, UNION: union})
