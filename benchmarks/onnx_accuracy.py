@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import mmcv
 import onnxruntime
 import torch
+from mmcv.transforms import Resize
 from mmengine.logging import MMLogger
 
 from mmdino import Detector
@@ -24,8 +24,8 @@ def from_pytorch(detector: Detector, pixels: Any) -> list[Any]:
     return [found.boxes, found.scores, found.labels]
 
 
-def from_onnx(session: Any, scale: tuple[int, int], pixels: Any) -> list[Any]:
-    resized = mmcv.imrescale(pixels, scale)
+def from_onnx(session: Any, resize: Resize, pixels: Any) -> list[Any]:
+    resized = resize({"img": pixels})["img"]
     boxes, scores, labels = (part[0] for part in session.run(None, {"images": resized[None]}))
     zoom = [resized.shape[axis] / pixels.shape[axis] for axis in (1, 0, 1, 0)]
     return [boxes / zoom, scores, labels]
@@ -46,7 +46,7 @@ def main() -> None:
     session = onnxruntime.InferenceSession(args.onnx, options)
     subjects = {
         "PyTorch": partial(from_pytorch, detector),
-        "ONNX Runtime": partial(from_onnx, session, tuple(detector.prepare.resize["scale"])),
+        "ONNX Runtime": partial(from_onnx, session, Resize(**detector.prepare.resize)),
     }
     metrics = {name: CocoMetric(args.annotations) for name in subjects}
     pictures = read_annotations(args.annotations).images

@@ -2,13 +2,16 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from mmdino import Detector
 from mmdino.models.backbones import HGNetV2, ResNetVd
 from mmdino.models.backbones.conv_norm import LearnedAffine
 from mmdino.models.backbones.hgnet import SIZES
+from tests.inference.folders import write_folder
 from tests.support import build, make_batch, scramble, small_realtime
 
 
@@ -114,3 +117,19 @@ def test_resnet_vd_starts_from_an_imagenet_file_with_the_authors_names(tmp_path)
     torch.save(stored, tmp_path / "imagenet.pth")
     network.init_weights()
     assert all(torch.equal(network.state_dict()[names[name]], x) for name, x in stored.items())
+
+
+@pytest.mark.parametrize("name", ["dfine_n", "rtdetr_r18"])
+def test_a_detector_prepares_its_weights_once_until_somebody_takes_its_model(name, tmp_path):
+    detector = Detector(write_folder(tmp_path, small_realtime(name)), score_thr=0)
+    images = [np.random.default_rng(0).integers(0, 256, (n, 120, 3), np.uint8) for n in (90, 150)]
+    first = [detector(image).scores for image in images]
+    count = len(detector._derived)
+    np.testing.assert_array_equal(copy.deepcopy(detector)(images[0]).scores, first[0])
+    np.testing.assert_array_equal(detector(images[0]).scores, first[0])
+    assert 0 < count == len(detector._derived)
+
+    model = detector.model
+    np.testing.assert_allclose([detector(image).scores for image in images], first, atol=1e-5)
+    model.neck.convs[0].conv.weight.data.neg_()
+    assert not np.allclose(detector(images[0]).scores, first[0], atol=1e-4)

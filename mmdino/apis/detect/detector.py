@@ -17,6 +17,8 @@ from mmdino.apis.detect.results import DetectionResult
 from mmdino.checkpoints.threshold import Threshold
 from mmdino.errors import InputError
 from mmdino.models.detectors.base import SetDetector
+from mmdino.utils.fixed_weights import Store, fixed_weights
+from mmdino.utils.heap import keep_freed_memory
 from mmdino.utils.runtime import default_device
 
 SCORE_THR = 0.3
@@ -56,7 +58,10 @@ class Detector:
                 settings["one_label_per_box"] = True
             built = _build(trained, settings)
             self.prepare = Preparation(trained.config, trained.dataset_meta)
-        self.model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
+        self._model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
+        self._derived: Store | None = {}
+        if device.type == "cpu":
+            keep_freed_memory()
         self.classes, self.weights = trained.classes, trained.weights
         self.category_ids = category_ids(self.classes, trained.dataset_meta.get("category_ids"))
         logging.getLogger("mmdino").info("%r", self)
@@ -64,21 +69,35 @@ class Detector:
     def __repr__(self) -> str:
         return f"<Detector of {self.weights}. Score threshold: {self.threshold}>"
 
-    @torch.no_grad()
+    @property
+    def model(self) -> SetDetector:
+        """Whoever holds it may change it, so from then on its weights are prepared in each call."""
+        self._derived = None
+        return self._model
+
+    @model.setter
+    def model(self, model: SetDetector) -> None:
+        self._model, self._derived = model, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's tensors cannot be copied."""
+        return vars(self) | {"_derived": None if self._derived is None else {}}
+
     def __call__(self, image: Source) -> DetectionResult:
         """An array is (height, width, 3) in RGB order, so convert OpenCV's BGR first."""
         batch, picture = self.prepare(image)
-        found = self.model.test_step(batch)[0].pred_instances.cpu().numpy()
+        with fixed_weights(self._derived):
+            found = self._model.test_step(batch)[0].pred_instances.cpu().numpy()
         names = [self.classes[label] for label in found.labels]
         return DetectionResult(found.bboxes, found.scores, found.labels, names, picture)
 
     def explain(self, image: Source, top: int = 4) -> Image.Image:
         """A picture of how the best detections' boxes moved, and of the points that they read."""
         batch, picture = self.prepare(image)
-        batch = self.model.data_preprocessor(batch)
+        batch = self._model.data_preprocessor(batch)
         sample = batch["data_samples"][0]
-        traces = trace(self.model, batch["inputs"], sample.img_shape[:2])
-        kept = [found for found in traces if found.score > self.model.bbox_head.detection.score_thr]
+        traces = trace(self._model, batch["inputs"], sample.img_shape[:2])
+        kept = [found for found in traces if found.score > self.threshold.value]
         # A pipeline may have padded the image, and places are fractions of the padded size.
         seen = torch.tensor(sample.img_shape[1::-1]) / torch.tensor(sample.get("scale_factor", 1))
         stretch = seen / torch.tensor(picture.shape[1::-1])

@@ -65,9 +65,10 @@ class Preparation:
 
     @property
     def resize(self) -> dict[str, Any] | None:
+        options = "scale", "keep_ratio", "backend", "interpolation"
         resizes = (step for step in self.steps if isinstance(step, transforms.Resize))
         return next(
-            ({"scale": s.scale, "keep_ratio": s.keep_ratio} for s in resizes if s.scale), None
+            ({name: getattr(s, name) for name in options} for s in resizes if s.scale), None
         )
 
     @property

@@ -1,6 +1,6 @@
 """A convolution, a norm and an activation, as one operator once the norm's statistics are fixed.
 
-As for the ResNets, the folding is redone in every pass, so there is no copy that could go stale.
+As for the ResNets, the folding is redone in every pass, unless the weights are fixed.
 """
 
 from typing import Any
@@ -11,7 +11,15 @@ from torch import Tensor, nn
 
 from mmdino.compat.torch_ops import fused_activation
 from mmdino.config.options import Options
-from mmdino.models.backbones.convolution import Activation, activate, activated, can_fuse, convolved
+from mmdino.models.backbones.convolution import (
+    Activation,
+    activate,
+    activated,
+    can_fuse,
+    convolved,
+    packed,
+)
+from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
 from mmdino.utils.runtime import is_exporting
 
@@ -59,12 +67,13 @@ class ConvNorm(nn.Module):
         padding = (kernel - 1) // 2
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
         self.bn: Any = build_norm_layer(dict(norm_cfg or {"type": "BN"}), outputs)[1]
-        self.lab = LearnedAffine() if affine and activation else None
+        self.lab: Any = LearnedAffine() if affine and activation else None
         self.activation = activation
 
     def extra_repr(self) -> str:
         return f"activation={self.activation}"
 
+    @kept
     def has_plain_conv(self) -> bool:
         return type(self.conv) is nn.Conv2d and is_plain(self.conv) and self.conv.bias is None
 
@@ -72,6 +81,7 @@ class ConvNorm(nn.Module):
         """The convolution's weight, whose gradient then has its strides, as DDP asks."""
         return self.conv.weight.flatten(1).view_as(self.conv.weight)
 
+    @kept
     def can_fold(self) -> bool:
         conv, norm = self.conv, self.bn
         return (
@@ -84,14 +94,27 @@ class ConvNorm(nn.Module):
             and norm.weight.dtype == conv.weight.dtype  # half models may keep float32 norms
         )
 
-    def folded(self, gain: float = 1.0) -> tuple[Tensor, Tensor]:
-        """The weight and bias of one convolution that gives `gain` times the norm's output."""
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of one convolution that gives the norm's output."""
         norm = self.bn
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
         bias = norm.bias.addcmul(norm.running_mean, scale, value=-1)
-        if gain != 1:
-            scale, bias = scale * gain, bias * gain
         return self.kernel() * scale.view(-1, 1, 1, 1), bias
+
+    @kept
+    def _prepared(self) -> tuple[Tensor, Tensor, list[float] | None]:
+        """`folded`, and the bounds that stand for the ReLU and the learned affine, if they can.
+
+        scale * relu(y) + bias is scale * y + bias, bounded on one side by the bias.
+        """
+        (weight, bias), bounds = self.folded(), None
+        is_bounded = self.lab is not None and self.activation == "ReLU"
+        if is_bounded and not torch.is_grad_enabled() and can_fuse(weight, weight, bias, self.conv):
+            scale, bound = self.lab.scale.item(), self.lab.bias.item()
+            if abs(bound) < NO_BOUND:  # oneDNN refuses the bounds of a model that has diverged
+                weight, bias = weight.mul_(scale), bias.mul_(scale).add_(bound)
+                bounds = [bound, NO_BOUND] if scale >= 0 else [-NO_BOUND, bound]
+        return packed(weight, self.conv), bias, bounds
 
     def forward(self, x: Tensor) -> Tensor:
         # An exporter folds a norm itself, and takes long over each operator that it traces.
@@ -99,9 +122,10 @@ class ConvNorm(nn.Module):
             return self.normalise(self.conv(x))
         if not self.can_fold():
             return self.normalise(convolved(x, self.kernel(), None, self.conv))
-        if self._fuses_affine(x):
-            return self._with_affine(x)
-        x = activated(x, *self.folded(), self.conv, self.activation)
+        weight, bias, bounds = self._prepared()
+        if bounds is not None:
+            return fused_activation(self.conv, x, weight, bias, "hardtanh", bounds)
+        x = activated(x, weight, bias, self.conv, self.activation)
         return x if self.lab is None else self.lab(x)
 
     def normalise(self, x: Tensor) -> Tensor:
@@ -111,23 +135,6 @@ class ConvNorm(nn.Module):
     def finish(self, x: Tensor, is_ours: bool = True) -> Tensor:
         x = activate(x, self.activation, is_ours)
         return x if self.lab is None else self.lab(x)
-
-    def _fuses_affine(self, x: Tensor) -> bool:
-        return (
-            self.lab is not None
-            and self.activation == "ReLU"
-            and not torch.is_grad_enabled()
-            and can_fuse(x, x, x, self.conv)
-            and abs(self.lab.bias.item()) < NO_BOUND  # oneDNN refuses a diverged model's bounds
-        )
-
-    def _with_affine(self, x: Tensor) -> Tensor:
-        """scale * relu(y) + bias is scale * y + bias, bounded on one side by the bias."""
-        assert self.lab is not None
-        scale, bound = self.lab.scale.item(), self.lab.bias.item()
-        weight, bias = self.folded(scale)
-        bounds = [bound, NO_BOUND] if scale >= 0 else [-NO_BOUND, bound]
-        return fused_activation(self.conv, x, weight, bias.add_(bound), "hardtanh", bounds)
 
 
 is_plain = Plain(ConvNorm, nn.Conv2d, *BATCH_NORMS, LearnedAffine)

@@ -1,11 +1,9 @@
 """mmdet's ResNets with their frozen batch norms folded into the convolutions, channels last.
 
-The folding is redone in every pass, for a percent of its time. A cached copy could go stale:
-EMAHook, for one, swaps weights through `.data`, which no version counter sees.
+The folding is redone in every pass, unless the weights are fixed: a copy could go stale.
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -13,9 +11,10 @@ from mmdet.models.backbones import resnet, resnext
 from mmdet.models.layers import ResLayer
 from torch import Tensor, nn
 
-from mmdino.models.backbones.convolution import convolved, rectified
+from mmdino.models.backbones.convolution import convolved, packed, rectified
 from mmdino.models.backbones.dilated import ResNetDC5
 from mmdino.models.backbones.resnet_vd import ResNetVd
+from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
 
 NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5, ResNetVd}
@@ -118,7 +117,12 @@ class _Folding:
         terms = zip(scale.view(-1, 1, 1, 1).split(widths), shifts, strict=True)
         self.terms.update(zip(norms, terms, strict=True))
 
+    @kept
     def parameters(self, unit: _Unit) -> tuple[Tensor, Tensor]:
+        weight, shift = self._folded(unit)
+        return packed(weight, unit.conv), shift
+
+    def _folded(self, unit: _Unit) -> tuple[Tensor, Tensor]:
         weight, (scale, shift) = unit.conv.weight, self.terms[unit.norm]
         if unit.conv.bias is not None:
             shift = shift.addcmul(unit.conv.bias, scale.flatten())
@@ -142,6 +146,15 @@ class _Folding:
         return rectified(x, *self.parameters(last), last.conv, shortcut)
 
 
+@kept
+def _folding_of(network: Any) -> tuple[_Plan, _Folding] | None:
+    try:
+        plan = _plan(network)
+    except _NotFoldableError:
+        return None
+    return plan, _Folding(plan.norms)
+
+
 def _is_wide_resnet(network: Any) -> bool:
     """Those whose norms train are faster with the channels last too, unless oneDNN faults.
 
@@ -155,14 +168,12 @@ def run_backbone(network: Any, images: Tensor, any_layout: bool = True) -> Seque
 
     With `any_layout`, the maps may have their channels last in memory.
     """
-    plan = None
-    with suppress(_NotFoldableError):
-        plan = _plan(network)
-    if plan is None and any_layout and _is_wide_resnet(network):
+    folded = _folding_of(network)
+    if folded is None and any_layout and _is_wide_resnet(network):
         images = images.contiguous(memory_format=torch.channels_last)
-    if plan is None:
+    if folded is None:
         return network(images)
-    folding, maps = _Folding(plan.norms), []
+    (plan, folding), maps = folded, []
     x = folding.chain(images.contiguous(memory_format=torch.channels_last), plan.stem)
     # The stem's last ReLU follows the pooling, where it gives the same on a quarter of the cells.
     x = network.maxpool(x).relu_()

@@ -1,13 +1,15 @@
 """A convolution of several maps' channels, without the copy that joining them would take."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mmdino.models.backbones.conv_norm import ConvNorm
-from mmdino.models.backbones.convolution import convolved
+from mmdino.models.backbones.convolution import convolved, packed
+from mmdino.utils.fixed_weights import kept
 from mmdino.utils.runtime import is_compiling, is_exporting
 
 
@@ -40,13 +42,15 @@ class JoiningConvNorm(ConvNorm):
         if not self._is_linear(pointwise=coarser is not None):
             joined = maps if coarser is None else (_enlarged(coarser, maps[0]), *maps)
             outputs = super().forward(torch.cat(joined, 1)).chunk(pieces, 1)
-        elif self.can_fold():
-            weights, biases = (term.chunk(pieces) for term in self.folded())
-            sums = (self._sum(maps, coarser, *pair) for pair in zip(weights, biases, strict=True))
-            outputs = tuple(map(self.finish, sums))
         else:
-            whole = self.normalise(self._sum(maps, coarser, self.kernel(), None))
-            outputs = whole.chunk(pieces, 1) if pieces > 1 else (whole,)
+            parts = maps if coarser is None else (coarser, *maps)
+            terms = self._terms(tuple(part.shape[1] for part in parts), pieces)
+            sums = [self._sum(maps, coarser, weights, bias) for weights, bias in terms]
+            if self.can_fold():
+                outputs = tuple(map(self.finish, sums))
+            else:
+                whole = self.normalise(sums[0])
+                outputs = whole.chunk(pieces, 1) if pieces > 1 else (whole,)
         if pieces == 1:
             return outputs[0]
         return tuple(piece.contiguous(memory_format=torch.channels_last) for piece in outputs)
@@ -65,16 +69,24 @@ class JoiningConvNorm(ConvNorm):
             0,
         )
 
+    @kept
+    def _terms(self, widths: tuple[int, ...], pieces: int) -> list[tuple[list[Tensor], Any]]:
+        """Each piece's weight for each input, and its bias. An unfolded norm takes one piece."""
+        terms: Any = [self.kernel()], [None]
+        if self.can_fold():
+            terms = (term.chunk(pieces) for term in self.folded())
+        return [
+            ([packed(part, self.conv) for part in weight.split(widths, 1)], bias)
+            for weight, bias in zip(*terms, strict=True)
+        ]
+
     def _sum(
-        self, maps: Sequence[Tensor], coarser: Tensor | None, weight: Tensor, bias: Tensor | None
+        self, maps: Sequence[Tensor], coarser: Tensor | None, weights: list[Tensor], bias: Any
     ) -> Tensor:
-        parts = maps if coarser is None else (coarser, *maps)
-        weights = list(weight.split([part.shape[1] for part in parts], 1))
-        total = None
-        for part in reversed(maps):
-            total, bias = convolved(part, weights.pop(), bias, self.conv, total), None
-        assert total is not None
+        total: Any = None
+        for part, weight in zip(maps, weights[-len(maps) :], strict=True):
+            total, bias = convolved(part, weight, bias, self.conv, total), None
         if coarser is None:
             return total
         # A 1x1 convolution commutes with enlarging, so this part runs on a quarter of the cells.
-        return _add_enlarged(total, convolved(coarser, weights.pop(), None, self.conv))
+        return _add_enlarged(total, convolved(coarser, weights[0], None, self.conv))

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdino.models.backbones.conv_norm import ConvNorm, is_plain
-from mmdino.models.backbones.convolution import activated
+from mmdino.models.backbones.convolution import activated, packed
 from mmdino.models.backbones.joining import JoiningConvNorm
+from mmdino.utils.fixed_weights import kept
 
 Conv = partial[ConvNorm]  # with the encoder's activation and norm
 
@@ -21,12 +22,18 @@ class RepUnit(nn.Module):
         self.conv1 = conv(width, width, 3, activation=None)
         self.conv2 = conv(width, width, activation=None)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @kept
+    def _merged(self) -> tuple[Tensor, Tensor] | None:
         wide, narrow = self.conv1, self.conv2
         if not (is_plain(wide, narrow) and wide.can_fold() and narrow.can_fold()):
-            return F.silu(wide(x) + narrow(x))
+            return None
         (weight, bias), (centre, more) = wide.folded(), narrow.folded()
-        return activated(x, weight + F.pad(centre, [1] * 4), bias + more, wide.conv, "SiLU")
+        return packed(weight + F.pad(centre, [1] * 4), wide.conv), bias + more
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (merged := self._merged()) is None:
+            return F.silu(self.conv1(x) + self.conv2(x))
+        return activated(x, *merged, self.conv1.conv, "SiLU")
 
 
 class CSPBlock(nn.Module):
@@ -68,6 +75,6 @@ class GELANBlock(nn.Module):
         self.cv4 = JoiningConvNorm(2 * outputs + 2 * inner, outputs, **conv.keywords)
 
     def forward(self, *maps: Tensor, coarser: Tensor | None = None) -> Tensor:
-        kept, half = self.cv1(*maps, coarser=coarser, pieces=2)
+        other, half = self.cv1(*maps, coarser=coarser, pieces=2)
         first = self.cv2(half)
-        return self.cv4(kept, half, torch.cat([first, self.cv3(first)], 1))
+        return self.cv4(other, half, torch.cat([first, self.cv3(first)], 1))
