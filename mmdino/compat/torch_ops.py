@@ -20,22 +20,10 @@ def convolve_with(conv: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> 
     return conv._conv_forward(x, weight, bias)
 
 
-def packed_weight(conv: Any, weight: Tensor) -> Tensor:
-    """For the two operators below. They lay it out again if a map's size needs another layout."""
-    usual_size = 1, weight.shape[1] * conv.groups, 40, 40
-    geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-    return torch.ops.mkldnn._reorder_convolution_weight(weight.contiguous(), *geometry, usual_size)
-
-
 def fused_activation(
-    conv: Any,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    name: str,
-    bounds: Sequence[float] = (),
+    conv: Any, x: Tensor, weight: Tensor, bias: Tensor, name: str, bounds: Sequence[float] = ()
 ) -> Tensor:
-    """A convolution and "none", "relu", "swish" or "hardtanh", in one pass of oneDNN."""
+    """A convolution and "relu", "swish" or "hardtanh", in one pass of oneDNN."""
     given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
     return torch.ops.mkldnn._convolution_pointwise(x, *given, name, bounds, None)
 

@@ -80,7 +80,7 @@ class Detector:
         self._model, self._derived = model, None
 
     def __getstate__(self) -> dict[str, Any]:
-        """oneDNN's tensors cannot be copied."""
+        """A copy derives its own."""
         return vars(self) | {"_derived": None if self._derived is None else {}}
 
     def __call__(self, image: Source) -> DetectionResult:

@@ -17,7 +17,7 @@ from mmdino.models.backbones.convolution import (
     activated,
     can_fuse,
     convolved,
-    packed,
+    laid_out,
 )
 from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
@@ -114,7 +114,7 @@ class ConvNorm(nn.Module):
             if abs(bound) < NO_BOUND:  # oneDNN refuses the bounds of a model that has diverged
                 weight, bias = weight.mul_(scale), bias.mul_(scale).add_(bound)
                 bounds = [bound, NO_BOUND] if scale >= 0 else [-NO_BOUND, bound]
-        return packed(weight, self.conv), bias, bounds
+        return laid_out(weight), bias, bounds
 
     def forward(self, x: Tensor) -> Tensor:
         # An exporter folds a norm itself, and takes long over each operator that it traces.

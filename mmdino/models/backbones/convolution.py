@@ -7,13 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmdino.compat.torch_ops import (
-    convolve_with,
-    fused_activation,
-    fused_convolution,
-    packed_weight,
-    reshaped,
-)
+from mmdino.compat.torch_ops import convolve_with, fused_activation, fused_convolution, reshaped
 from mmdino.models.backbones.tf32 import (
     ConvolutionProduct,
     convolutions_use_tf32,
@@ -50,9 +44,9 @@ def _precisions_differ(x: Tensor) -> bool:
     return products_use_tf32() != convolutions_use_tf32()
 
 
-def _is_product(x: Tensor, weight: Tensor, conv: Any) -> bool:
+def _is_product(x: Tensor, conv: Any) -> bool:
     plain = conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
-    if not plain or weight.is_mkldnn or torch.jit.is_tracing():
+    if not plain or torch.jit.is_tracing():
         return False
     # cuDNN plans a convolution anew for each image size, which takes longer than running it.
     if _is_gpu(x):
@@ -76,11 +70,13 @@ def _as_kernel(weight: Tensor) -> Tensor:
     return weight.view(*weight.shape, 1, 1) if weight.dim() == 2 else weight
 
 
-def packed(weight: Tensor, conv: Any) -> Tensor:
-    """A weight that is fixed, in the layout that oneDNN would otherwise give it in every pass."""
-    if are_weights_fixed() and can_fuse(weight, weight, None, conv):
-        return packed_weight(conv, _as_kernel(weight))
-    return weight
+def laid_out(weight: Tensor) -> Tensor:
+    """A fixed weight, with its channels last as a convolution would copy it in every pass.
+
+    oneDNN's own layouts would save a little more, but each suits only some sizes of map, and
+    changing from one to another takes many times as long as the convolution.
+    """
+    return weight.contiguous(memory_format=torch.channels_last) if are_weights_fixed() else weight
 
 
 def convolved(
@@ -90,14 +86,12 @@ def convolved(
 
     The weight of a 1x1 convolution may be a matrix.
     """
-    if _is_product(x, weight, conv):
+    if _is_product(x, conv):
         out = _product(x, weight, bias, conv)
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
         return out.permute(0, 3, 1, 2)
     if shortcut is not None and can_fuse(x, weight, bias, conv) and not shortcut.requires_grad:
         return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut, None)
-    if weight.is_mkldnn:
-        return fused_activation(conv, x, weight, bias, "none")
     out = convolve_with(conv, x, _as_kernel(weight), bias)
     return out if shortcut is None else out.add_(shortcut)
 
@@ -122,7 +116,7 @@ def rectified(
     x: Tensor, weight: Tensor, bias: Tensor, conv: Any, shortcut: Tensor | None
 ) -> Tensor:
     """relu(convolution + shortcut). `shortcut` may be overwritten."""
-    if _is_product(x, weight, conv):
+    if _is_product(x, conv):
         out = _product(x, weight, bias, conv)
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
         return out.relu_().permute(0, 3, 1, 2)

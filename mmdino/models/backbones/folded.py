@@ -11,7 +11,7 @@ from mmdet.models.backbones import resnet, resnext
 from mmdet.models.layers import ResLayer
 from torch import Tensor, nn
 
-from mmdino.models.backbones.convolution import convolved, packed, rectified
+from mmdino.models.backbones.convolution import convolved, rectified
 from mmdino.models.backbones.dilated import ResNetDC5
 from mmdino.models.backbones.resnet_vd import ResNetVd
 from mmdino.utils.fixed_weights import kept
@@ -119,10 +119,6 @@ class _Folding:
 
     @kept
     def parameters(self, unit: _Unit) -> tuple[Tensor, Tensor]:
-        weight, shift = self._folded(unit)
-        return packed(weight, unit.conv), shift
-
-    def _folded(self, unit: _Unit) -> tuple[Tensor, Tensor]:
         weight, (scale, shift) = unit.conv.weight, self.terms[unit.norm]
         if unit.conv.bias is not None:
             shift = shift.addcmul(unit.conv.bias, scale.flatten())

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmdino.models.backbones.conv_norm import ConvNorm
-from mmdino.models.backbones.convolution import convolved, packed
+from mmdino.models.backbones.convolution import convolved, laid_out
 from mmdino.utils.fixed_weights import kept
 from mmdino.utils.runtime import is_compiling, is_exporting
 
@@ -76,7 +76,7 @@ class JoiningConvNorm(ConvNorm):
         if self.can_fold():
             terms = (term.chunk(pieces) for term in self.folded())
         return [
-            ([packed(part, self.conv) for part in weight.split(widths, 1)], bias)
+            ([laid_out(part) for part in weight.split(widths, 1)], bias)
             for weight, bias in zip(*terms, strict=True)
         ]
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmdino.models.backbones.conv_norm import ConvNorm, is_plain
-from mmdino.models.backbones.convolution import activated, packed
+from mmdino.models.backbones.convolution import activated, laid_out
 from mmdino.models.backbones.joining import JoiningConvNorm
 from mmdino.utils.fixed_weights import kept
 
@@ -28,7 +28,7 @@ class RepUnit(nn.Module):
         if not (is_plain(wide, narrow) and wide.can_fold() and narrow.can_fold()):
             return None
         (weight, bias), (centre, more) = wide.folded(), narrow.folded()
-        return packed(weight + F.pad(centre, [1] * 4), wide.conv), bias + more
+        return laid_out(weight + F.pad(centre, [1] * 4)), bias + more
 
     def forward(self, x: Tensor) -> Tensor:
         if (merged := self._merged()) is None:
