@@ -6,7 +6,7 @@ detections = Predictor(trained).predict(split)
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -23,11 +23,21 @@ from mmdino.data.scoring import Detections, Split
 from mmdino.data.scoring.records import Array, rows_of
 from mmdino.errors import InputError
 
-__all__ = ["Predictor", "find_model", "read_split"]
+__all__ = ["Predictor", "find_model", "high_threshold", "read_split"]
 
 READ_AHEAD = 4  # images, so that a GPU does not wait for their decoding
 # Some of mmdet's published checkpoints hold these, which its models take from the config.
 FROM_THE_CONFIG = ("data_preprocessor.mean", "data_preprocessor.std")
+USUAL_THRESHOLD = 0.05  # the highest that mmdet's configs score with
+
+
+def high_threshold(model: Mapping[str, Any]) -> float | None:
+    """The `score_thr` of a model's config, if it takes a notable part of AP."""
+    settings = model.get("test_cfg")
+    settings = settings if isinstance(settings, Mapping) else {}
+    last_stage = settings.get("rcnn")  # of a two-stage model
+    value = (last_stage if isinstance(last_stage, Mapping) else settings).get("score_thr") or 0
+    return value if value > USUAL_THRESHOLD else None
 
 
 class Predictor:

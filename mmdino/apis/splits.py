@@ -1,14 +1,16 @@
 """The images and true boxes that a config names for a stage, or that an annotation file has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.registry import DATASETS, DefaultScope
 
+from mmdino.config.datasets import datasets_of, file_of, moved
 from mmdino.data import CocoDataset
 from mmdino.data.annotations import ImageInfo, as_id, in_order
+from mmdino.data.labels import classes_by_label
 from mmdino.data.scoring import Split
 from mmdino.errors import InputError, counted, some
 
@@ -34,30 +36,6 @@ class _ScoredDataset(CocoDataset):
             self.data_list = [by_id[key] for key in in_order(by_id)]
 
 
-def _leaves(dataset: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    inner = [dataset["dataset"]] if "dataset" in dataset else dataset.get("datasets")
-    if not inner:
-        yield dict(dataset)
-    for part in inner or ():
-        yield from _leaves(part)
-
-
-def _moved(options: dict[str, Any], root: Path) -> dict[str, Any]:
-    """With `root` in place of the data set's `data_root`."""
-    old = Path(options.get("data_root") or "")
-
-    def inside(path: str) -> str:
-        return str(Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
-
-    prefixes = {key: inside(path) for key, path in (options.get("data_prefix") or {}).items()}
-    moved = {"data_root": str(root), "ann_file": inside(options.get("ann_file", ""))}
-    return options | moved | ({"data_prefix": prefixes} if prefixes else {})
-
-
-def _file_of(options: Mapping[str, Any]) -> Path:
-    return Path(options.get("data_root") or "", options.get("ann_file", ""))
-
-
 def _build(options: dict[str, Any], classes: Sequence[str] | None) -> Any:
     options = options | {"pipeline": [], "test_mode": True, "lazy_init": False}
     kind = options["type"]
@@ -72,13 +50,11 @@ def _build(options: dict[str, Any], classes: Sequence[str] | None) -> Any:
 
 
 def _of_stage(config: Config, stage: str, data_root: Path | None) -> list[dict[str, Any]]:
-    dataset = (config.get(f"{stage}_dataloader") or {}).get("dataset")
-    if not dataset:
+    distinct = {repr(part): part for part in datasets_of(config, stage)}
+    parts = [moved(part, data_root) for part in distinct.values()]
+    if not parts:
         raise InputError(f"{config.filename} has no {stage}_dataloader. Name another split.")
-    parts = list({repr(leaf): leaf for leaf in _leaves(dataset)}.values())
-    if data_root is not None:
-        parts = [_moved(part, data_root) for part in parts]
-    if missing := [str(_file_of(part)) for part in parts if not _file_of(part).exists()]:
+    if missing := [str(file_of(part)) for part in parts if not file_of(part).exists()]:
         raise InputError(
             f"The {stage} split's annotations, {some(missing)}, are not there. Name the data's "
             "folder as --data-root, or an annotation file as --split."
@@ -114,7 +90,7 @@ def read_split(
         prefix = {"img": str(Path(split).parent if images is None else images)}
         parts = [{"type": CocoDataset, "ann_file": str(split), "data_prefix": prefix}]
     datasets = [_build(part, classes) for part in parts]
-    found = Split.of(datasets, classes or datasets[0].metainfo["classes"])
+    found = Split.of(datasets, classes or classes_by_label(datasets[0]) or ())
     if missing := [path for path in found.paths if not Path(path).exists()]:
         remedy = "--data-root" if split in STAGES else "--images"
         raise InputError(
@@ -122,6 +98,6 @@ def read_split(
             f"{remedy} names their folder."
         )
     if found.truth.crowds.all():
-        files = some([str(_file_of(part)) for part in parts])
+        files = some([str(file_of(part)) for part in parts])
         raise InputError(f"{files} has no box of the model's classes to score it against.")
     return found

@@ -7,6 +7,7 @@ from torch import Tensor
 from mmdino.errors import InputError
 
 State = dict[str, Tensor]
+BY_LABEL = "classes_by_label"  # in the meta of a run whose data set may list them in another order
 UNNAMED = "class {}"  # what conversion calls the rows of a file that names none
 
 
@@ -26,7 +27,9 @@ def dataset_meta_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return {key.lower() if key.isupper() else key: value for key, value in entries.items()}
 
 
-def classes_in(checkpoint: dict[str, Any]) -> tuple[str, ...] | None:
-    names = dataset_meta_in(checkpoint).get("classes") or ()
+def classes_in(checkpoint: dict[str, Any], as_listed: bool = False) -> tuple[str, ...] | None:
+    """By label, or else as the training set listed them."""
+    names = None if as_listed else (checkpoint.get("meta") or {}).get(BY_LABEL)
+    names = names or dataset_meta_in(checkpoint).get("classes") or ()
     names = (names,) if isinstance(names, str) else tuple(map(str, names))
     return None if all(name == UNNAMED.format(row) for row, name in enumerate(names)) else names

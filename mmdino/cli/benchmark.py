@@ -83,7 +83,7 @@ def run(args: Namespace) -> None:
     ]
     comparison = compare(
         entries,
-        Setup(device, args.test_size, args.train_size, args.against_stock),
+        Setup(device, args.test_size, args.train_size, args.against_stock, args.data_root),
         Plan(tasks, steps, warmup, args.resamples),
         Request(args.split, args.images, args.data_root),
     )

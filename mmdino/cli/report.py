@@ -23,13 +23,16 @@ def run(args: Namespace) -> None:
     names = "checkpoint", "split", "images", "data_root", "score_thr", "device"
     options = {name: getattr(args, name) for name in names}
     shown = SHOWN if args.pictures is None else args.pictures
-    page, analysis, advice = write_report(args.run, args.out, shown=shown, **options)
+    page, analysis, advice, notes = write_report(args.run, args.out, shown=shown, **options)
     if analysis is None:
         print("The run has no checkpoint yet, so the page has only its training curves.")
     else:
         print(", ".join(f"{n} {100 * analysis.summary[n]:.1f}" for n in ("AP", "AP50", "AP75")))
         print(f"Score threshold: {analysis.threshold}.")
-        print("Precision {:.2f}, recall {:.2f}, F1 {:.2f}".format(*analysis.rates))
+        rates = "Precision {:.2f}, recall {:.2f}, F1 {:.2f}".format(*analysis.rates)
+        print(rates if analysis.kept.any() else "No detection that counts is above it.")
+    for note in notes:
+        print(note)
     for each in advice:
         print(f"- {each.finding} {each.action}")
     print(f"Open {page}")

@@ -8,6 +8,7 @@ from mmengine.config import Config
 
 from mmdino.apis.init.mirroring import mirrored_classes
 from mmdino.cli.safeguards import is_ours
+from mmdino.config.datasets import datasets_of
 from mmdino.errors import InputError, some
 
 Step = dict[str, Any]
@@ -52,7 +53,7 @@ def add_views(config: Config) -> str | None:
     )
     if not (own or flips or knows_sizes):
         return None
-    for dataset in _innermost(config.test_dataloader.dataset):
+    for dataset in datasets_of(config, "test"):
         steps = copy.deepcopy(own or _default_pipeline(dataset.pipeline, flips))
         dataset.pipeline = _fit_for_merging(steps)
     wrapper = config.get("tta_model") or (OURS if is_ours(config.model) else STOCK)
@@ -78,11 +79,6 @@ def _parts(node: Any) -> Iterator[Any]:
         node = list(node.values())
     for child in node if isinstance(node, list | tuple) else ():
         yield from _parts(child)
-
-
-def _innermost(dataset: Any) -> list[Any]:
-    inner = [dataset.dataset] if "dataset" in dataset else dataset.get("datasets")
-    return [leaf for part in inner for leaf in _innermost(part)] if inner else [dataset]
 
 
 def _trained_flips(config: Config) -> list[str]:

@@ -5,17 +5,20 @@ from typing import Any
 
 from mmengine.runner import Runner
 
+from mmdino.checkpoints.contents import classes_in
 from mmdino.compat.metainfo import own_metainfo
 from mmdino.compat.runner import built_loops
 from mmdino.data import CocoDataset
+from mmdino.data.labels import classes_of, numbers_by_file
 from mmdino.engine.parts import detector_of, leaves, scored_parts, wrapped
 from mmdino.errors import InputError, counted, some
 
 
-def classes_of(dataset: Any) -> tuple[str, ...] | None:
-    metainfo = getattr(dataset, "metainfo", {})
-    classes = (metainfo[0] if isinstance(metainfo, list) else metainfo).get("classes")
-    return (classes,) if isinstance(classes, str) else classes and tuple(classes)
+def stored_classes(runner: Runner, checkpoint: dict[str, Any]) -> tuple[str, ...] | None:
+    """To set against the run's own. mmdet's CocoDataset gives only a list, so lists meet."""
+    datasets = (loop.dataloader.dataset for loop in built_loops(runner).values())
+    first = next((leaf for dataset in datasets for leaf in leaves(dataset)), None)
+    return classes_in(checkpoint, as_listed=numbers_by_file(type(first)))
 
 
 def settle_classes(

@@ -9,10 +9,10 @@ from mmengine import dist
 from mmengine.logging import MMLogger
 
 from mmdino.data.image_checks import Expected, Loaded, inspect_images, judge
+from mmdino.data.labels import classes_of
 from mmdino.data.loading import find_loader
 from mmdino.data.reader import load_json
 from mmdino.data.repeats import copies_among
-from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import share_out
 from mmdino.errors import counted, some
 

@@ -10,8 +10,8 @@ from mmengine.logging import MMLogger
 
 from mmdino.compat.mmdet_fields import truth_of
 from mmdino.data.annotations import as_id
+from mmdino.data.labels import classes_of
 from mmdino.data.metric import CocoMetric
-from mmdino.engine.classes import classes_of
 from mmdino.engine.dataset_checks import Record
 from mmdino.engine.parts import leaves, scored_parts
 from mmdino.errors import InputError, counted, some

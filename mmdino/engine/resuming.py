@@ -7,11 +7,11 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdino.checkpoints.contents import classes_in
 from mmdino.compat.runner import built_loops, start_of
+from mmdino.data.labels import classes_of
 from mmdino.engine import rescheduling
 from mmdino.engine.checkpointing import forget_best
-from mmdino.engine.classes import classes_of
+from mmdino.engine.classes import stored_classes
 from mmdino.engine.position import (
     POSITION,
     VALIDATED,
@@ -193,7 +193,8 @@ def _impossible(runner: Runner, checkpoint: dict[str, Any], changed: list[Change
         or change.is_under(*fixed)
         or (change.key == "randomness.seed" and change.new not in other_seed)
     ]
-    stored, classes = classes_in(checkpoint), classes_of(runner.train_dataloader.dataset)
+    stored = stored_classes(runner, checkpoint)
+    classes = classes_of(runner.train_dataloader.dataset)
     is_checked = any(isinstance(hook, WeightsHook) for hook in runner.hooks)
     if stored and classes and stored != classes and not is_checked:
         problems.append(f"Its classes are {some(stored)}, and the data's are {some(classes)}.")

@@ -12,6 +12,7 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmdino.checkpoints.contents import BY_LABEL
 from mmdino.compat.runner import (
     around_training,
     built_loops,
@@ -20,8 +21,9 @@ from mmdino.compat.runner import (
     visualizer_folders,
 )
 from mmdino.config.text import as_text, literal
+from mmdino.data.labels import classes_by_label, classes_of, numbers_by_file
 from mmdino.engine.checkpointing import adopt_best, best_of, checkpoint_folder, checkpoint_hook
-from mmdino.engine.classes import classes_of
+from mmdino.engine.parts import leaves
 from mmdino.engine.position import VALIDATED, is_validation_due, planned, progress
 from mmdino.engine.ranks import on_first_rank
 from mmdino.engine.rescheduling import follows_validation
@@ -44,6 +46,7 @@ class RunFolderHook(Hook):
         self.lock: FolderLock | None = None
         self.is_claimed = False
         self.record: RunRecord | None = None  # only on the first rank, and only while it trains
+        self.by_label: tuple[str, ...] | None = None  # the classes, if a file's order numbers them
 
     def claim(self, runner: Runner) -> None:
         """Lock the folder. The tools do so early, before any data is read."""
@@ -85,6 +88,7 @@ class RunFolderHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         dist.barrier()  # every rank has read the checkpoint that may be about to move
+        self._note_labels(runner)
         validated_at, has_ended = on_first_rank(lambda: self._take_over(runner))
         if hook := checkpoint_hook(runner):
             adopt_best(hook, runner)
@@ -96,6 +100,17 @@ class RunFolderHook(Hook):
         elif validated_at != progress(runner) and is_validation_due(runner) and not has_ended:
             runner.logger.info("The validation that was due at this checkpoint comes first.")
             runner.val_loop.run()
+
+    def _note_labels(self, runner: Runner) -> None:
+        """The model must be able to name its labels when the training file is gone."""
+        dataset = next(leaves(runner.train_dataloader.dataset))
+        self.by_label = classes_by_label(dataset) if numbers_by_file(type(dataset)) else None
+        if self.by_label and self.by_label != classes_of(dataset):
+            runner.logger.warning(
+                f"{type(dataset).__name__} numbers the classes in the order of {dataset.ann_file}, "
+                f"and not as listed: {some(self.by_label, 20)}. List them so, or mmdet's tools "
+                "and mmdino.CocoMetric will take one class for another."
+            )
 
     def _take_over(self, runner: Runner) -> tuple[int, bool]:
         """Returns the progress at the last validation, and whether the run has nothing left."""
@@ -113,7 +128,7 @@ class RunFolderHook(Hook):
         if record.validated_at is None:
             record.validated_at = progress(runner)
         dataset = runner.train_dataloader.dataset
-        record.classes = list(classes_of(dataset) or ())
+        record.classes = list(self.by_label or classes_of(dataset) or ())
         record.category_ids = list(getattr(dataset, "metainfo", {}).get("category_ids") or ())
         record.finished, record.planned = has_ended, planned(runner)
         # A config that will train nothing must not become the one that `detect` reads.
@@ -155,6 +170,8 @@ class RunFolderHook(Hook):
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if self.lock is not None:
             self.lock.confirm()
+        if self.by_label:
+            checkpoint["meta"][BY_LABEL] = self.by_label
 
     def update(self, runner: Runner, **facts: Any) -> None:
         """Bring the record up to date with the checkpoint hook's files, and with these facts."""

@@ -9,11 +9,11 @@ from mmengine.runner import Runner
 
 from mmdino.checkpoints.threshold import Threshold, threshold_in
 from mmdino.compat.runner import built_loops, start_of
+from mmdino.data.labels import classes_by_label
 from mmdino.data.scoring import Split, match
 from mmdino.data.scoring.f1 import IOU, F1Curve
 from mmdino.data.scoring.records import Array, rows_of
 from mmdino.engine.checkpointing import checkpoint_hook
-from mmdino.engine.classes import classes_of
 from mmdino.engine.parts import leaves
 from mmdino.registry import HOOKS
 
@@ -80,11 +80,12 @@ class ThresholdHook(Hook):
 
     def _curve(self, runner: Runner, rows: dict[str, Array]) -> F1Curve | None:
         """None if the detections cannot be set against the data set's boxes."""
-        dataset = runner.val_dataloader.dataset
-        parts, classes = list(leaves(dataset)), classes_of(dataset)
-        if not (rows and classes and all(hasattr(part, "get_data_info") for part in parts)):
-            return None
-        self.split = self.split or Split.of(parts, classes)
+        if self.split is None:
+            parts = list(leaves(runner.val_dataloader.dataset))
+            is_readable = rows and all(hasattr(part, "get_data_info") for part in parts)
+            if not (is_readable and (classes := classes_by_label(parts[0]))):
+                return None
+            self.split = Split.of(parts, classes)
         split = self.split.only([path in rows for path in self.split.paths])
         detections = split.detections(rows[path] for path in split.paths)
         return F1Curve(detections, match(split.truth, detections, [IOU]))

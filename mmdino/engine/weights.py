@@ -10,10 +10,10 @@ from mmengine.runner import Runner
 
 from mmdino.checkpoints import fitting
 from mmdino.checkpoints.class_axes import class_axes, declared
-from mmdino.checkpoints.contents import State, classes_in, tensors_in
+from mmdino.checkpoints.contents import State, tensors_in
 from mmdino.compat.runner import built_loops, start_of
 from mmdino.config.building import blaming
-from mmdino.engine.classes import settle_classes
+from mmdino.engine.classes import settle_classes, stored_classes
 from mmdino.engine.parts import detector_of
 from mmdino.errors import InputError, some
 from mmdino.registry import HOOKS
@@ -50,9 +50,10 @@ class WeightsHook(Hook):
         count = getattr(getattr(model, "bbox_head", None), "num_classes", 0)
         axes = class_axes(model, runner.cfg.get("model"), count)
         rows = fitting.stored_class_count(stored, own, count, axes)
-        names = fitting.row_names(classes_in(checkpoint), rows) if self.by_name else None
+        named = stored_classes(runner, checkpoint)
+        names = fitting.row_names(named, rows) if self.by_name else None
         wanted = settle_classes(runner, names)
-        if wanted is None or (classes_in(checkpoint) is None and rows == count):
+        if wanted is None or (named is None and rows == count):
             names, wanted = None, wanted or tuple(map(str, range(count)))
         result = fitting.fit(stored, own, names, wanted, axes, declared(model, "query_parts"))
 

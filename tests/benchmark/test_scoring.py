@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from mmdino.apis.detect.models import UNSURE_ORDER
 from tests.benchmark.detectors import write_oracle
 from tests.exports import NAMES, Export
 
@@ -27,7 +28,7 @@ def test_classes_meet_by_name_and_what_differs_is_said(benchmark, export, tmp_pa
     assert list(map(ap_of, figures["models"])) == [1, 1, 1 / 3, None, None]
     assert (figures["data"]["images"], figures["data"]["boxes"]) == (4, 8)
     assert partial["accuracy"]["gap_to_best"] == pytest.approx(-2 / 3)
-    assert whole["notes"] == turned["notes"] == []
+    assert whole["notes"] == [] and turned["notes"] == [UNSURE_ORDER]
     assert "lacks the classes RBC, Platelets" in partial["notes"][0]
     assert "score_thr of 0.3" in partial["notes"][-1]
     assert "none of its classes" in foreign["notes"][0] and "nothing" in foreign["notes"][1]
@@ -71,3 +72,10 @@ def test_a_failure_costs_only_its_own_figures(benchmark, export, tmp_path):
     assert stuck["error"] == "Failed in training x2: RuntimeError: no gradient today"
     assert (ap_of(stuck), list(stuck["tasks"])) == (1, ["inference x1"])
     assert (ap_of(sound), sound["error"], len(sound["tasks"])) == (1, None, 2)
+
+
+def test_notes_outlive_a_failure_to_count_flops(benchmark, export, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmdino.apis.benchmark.subject.count_flops", lambda *_: 1 / 0)
+    folder = write_oracle(tmp_path / "run", export, test_cfg={"score_thr": 0.3})
+    (model,) = benchmark(folder)["models"]
+    assert "counting FLOPs" in model["error"] and "score_thr of 0.3" in model["notes"][-1]

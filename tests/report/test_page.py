@@ -160,7 +160,7 @@ def test_a_run_from_its_printed_command_to_its_moved_folder(run, tmp_path, monke
     assert not gone[0].exists()
     monkeypatch.setattr(models, "weights_in", lambda path: gone.pop() if gone else found(path))
     report = write_report(moved, split=str(other.file), images=other.images, score_thr=0)
-    assert report.page == moved / "report_all" / "index.html"
+    assert report.page == moved / "report_other_all" / "index.html"
     assert "2 of 2 images have a mistake" in Page(report.page.read_bytes()).text
 
     mine = {"index.html": b"mine", "notes.txt": b"mine too"}

@@ -141,7 +141,7 @@ def compare(entries: Sequence[Entry], setup: Setup, plan: Plan, request: Request
                 _score(row, data, plan.resamples)
             counted = row.ask("counting FLOPs", "flops")
             row.result.flops, row.result.input_size = counted or (None, None)
-            row.result.notes += row.ask("counting FLOPs", "remarks") or []
+            row.result.notes += row.ask("writing notes", "remarks") or []
         for task in (task for task in plan.tasks if task.kind == "train"):
             _time(rows, task, plan)
     return Comparison(results, plan, describe_hardware(setup.device), data, notes)

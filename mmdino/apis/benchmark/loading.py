@@ -56,10 +56,10 @@ def _make_stock(config: Config) -> None:
 
 
 @torch.no_grad()
-def load(entry: Entry, against_stock: bool) -> Trained:
+def load(entry: Entry, against_stock: bool, data_root: Path | None = None) -> Trained:
     """With random weights it has no classes. `against_stock` makes a stock DETR ours."""
     if entry.has_weights:
-        trained = find_model(entry.source, entry.checkpoint)
+        trained = find_model(entry.source, entry.checkpoint, data_root)
     else:
         trained = Trained(read_config(Path(entry.source)), {}, (), "random weights", {})
     config = Config(trained.config.to_dict(), cfg_text=" ", filename=entry.source)

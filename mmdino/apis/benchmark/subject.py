@@ -3,6 +3,7 @@
 import logging
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from mmdino.apis.benchmark.sizes import at_size
 from mmdino.apis.benchmark.timing import timed
 from mmdino.apis.benchmark.workload import Batch
 from mmdino.apis.detect.images import Preparation
-from mmdino.apis.predictions import Predictor
+from mmdino.apis.predictions import Predictor, high_threshold
 from mmdino.data.annotations import as_name
 from mmdino.data.scoring import Detections, Split
 from mmdino.data.scoring.records import rows_of
@@ -27,7 +28,6 @@ from mmdino.errors import InputError
 
 HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 DATA_KEYS = "train_dataloader", "val_dataloader", "test_dataloader", "custom_imports"
-USUAL_THRESHOLD = 0.05  # the highest that mmdet's configs score with
 
 
 class Setup(NamedTuple):
@@ -37,6 +37,7 @@ class Setup(NamedTuple):
     test_size: int | None = None
     train_size: int | None = None
     against_stock: bool = False
+    data_root: Path | None = None  # where the configs' data is now
 
 
 class Description(NamedTuple):
@@ -44,12 +45,6 @@ class Description(NamedTuple):
     weights: str | None  # where they came from, unless they are random
     classes: tuple[str, ...]
     data: dict[str, Any]  # the part of its config that names its data
-
-
-def _threshold(test_cfg: Any) -> float:
-    if not isinstance(test_cfg, dict):
-        return 0.0
-    return test_cfg.get("score_thr") or _threshold(test_cfg.get("rcnn"))
 
 
 class Subject:
@@ -60,8 +55,8 @@ class Subject:
         MessageHub.get_current_instance().update_info_dict(progress)
         torch.backends.cuda.matmul.allow_tf32 = entry.precision == "tf32"
         self.entry, self.device, self.half = entry, setup.device, HALVES.get(entry.precision)
-        trained = load(entry, setup.against_stock)
-        self.config = trained.config
+        trained = load(entry, setup.against_stock, setup.data_root)
+        self.config, self.notes = trained.config, trained.notes
         for_tests = trained._replace(config=at_size(self.config, setup.test_size))
         self.predictor = Predictor(for_tests, self.device)
         self.model = self.predictor.model
@@ -163,9 +158,9 @@ class Subject:
 
     def remarks(self) -> list[str]:
         """What makes its figures unlike those of other models."""
-        said = []
+        said = list(self.notes)
         if self.detections and not any(self.detections):
             said.append("It detected nothing in the timed images, so its post-processing was idle.")
-        if (threshold := _threshold(self.config.model.get("test_cfg"))) > USUAL_THRESHOLD:
+        if threshold := high_threshold(self.config.model):
             said.append(f"Its score_thr of {threshold} lowers its AP and its latency.")
         return said

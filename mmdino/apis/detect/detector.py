@@ -136,7 +136,10 @@ def _build(trained: Trained, test_cfg: dict[str, Any]) -> SetDetector:
     except ValueError as error:
         raise InputError(f"Cannot load {trained.weights}. {error}") from error
     if not isinstance(built, SetDetector):
-        raise InputError(f"{trained.weights} is a {config['type']}, not one of mmdino's models.")
+        raise InputError(
+            f"{trained.weights} is a {config['type']}, not one of mmdino's models. To see its "
+            "detections, use `mmdino report` or `mmdino test --show-dir`."
+        )
     if len(trained.classes) != built.bbox_head.num_classes:
         raise InputError(
             f"{trained.weights} names {len(trained.classes)} classes, but the model has "

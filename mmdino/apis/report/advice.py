@@ -115,6 +115,10 @@ def on_detections(
 ) -> Iterator[Advice]:
     """`in_use` is the threshold that `mmdino detect` would take, if that runs this model."""
     summary, best = analysis.summary, analysis.best
+    if not len(analysis.detections.scores):
+        action = "It needs more training, or a lower score_thr in model.test_cfg."
+        yield Advice("The model gave no detections of these classes.", action, "images")
+        return
     if best is None:
         action = "The model needs more training, or these labels are not what it was trained for."
         yield Advice("No detection is right, at any score.", action, "images")

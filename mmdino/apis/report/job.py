@@ -1,5 +1,6 @@
 """From a run, or any trained model, to its page."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from mmdino import zoo
 from mmdino.apis.convert.model_folder import WEIGHTS
 from mmdino.apis.detect.detector import threshold_for
 from mmdino.apis.detect.models import Trained, find_model
-from mmdino.apis.predictions import Predictor
+from mmdino.apis.predictions import Predictor, high_threshold
 from mmdino.apis.report.advice import Advice
 from mmdino.apis.report.analysis import Analysis
 from mmdino.apis.report.history import History, read_history
@@ -21,18 +22,21 @@ from mmdino.utils.files import write_atomically
 
 PAGE = "index.html"
 SHOWN = 10  # pictures of each kind
-HIGH_CUT = 0.05  # a config's threshold above this takes a notable part of AP
 
 
 class Report(NamedTuple):
     page: Path
     analysis: Analysis | None  # None for a run that has no checkpoint yet
     advice: list[Advice]
+    notes: Sequence[str] = ()  # on what the figures assume or leave out
 
 
 def _default_out(run: str, split: str | None) -> Path:
     """Each split has its own, so that one's page does not replace another's."""
-    name = "report" if split in (None, "val") else f"report_{Path(str(split)).stem}"
+    if split is not None and split not in STAGES:  # exports often give each split's file one name
+        file = Path(split).absolute()
+        split = f"{file.parent.name}_{file.stem}"
+    name = "report" if split in (None, "val") else f"report_{split}"
     if Path(run).is_dir():
         return Path(run, name)
     return Path("work_dirs", f"{name}_{Path(run).name.removesuffix('.py')}")
@@ -55,7 +59,7 @@ def _awaits_checkpoint(folder: WorkFolder) -> bool:
 
 
 def _notes(trained: Trained, split: str) -> list[str]:
-    notes, cut = [], threshold_for(trained)
+    notes = list(trained.notes)
     if split == "train":
         notes.append("These are the training images, so the scores flatter the model.")
     elif split == "val" and trained.threshold and trained.threshold.origin == "validation":
@@ -63,8 +67,8 @@ def _notes(trained: Trained, split: str) -> list[str]:
             "Validation chose the threshold, and perhaps the checkpoint, on these same images. "
             "For figures to publish, report on images that it never saw."
         )
-    if cut.origin == "config" and cut.value > HIGH_CUT:
-        notes.append(f"The config's score_thr drops scores up to {cut.value:g}, which lowers AP.")
+    if cut := high_threshold(trained.config.model):
+        notes.append(f"The config's score_thr drops scores up to {cut:g}, which lowers AP.")
     return notes
 
 
@@ -103,12 +107,13 @@ def write_report(
     )
     _check_page(page)
     analysis = load = folder = None
+    notes: list[str] = []
     if Path(run).is_dir():
         folder = WorkFolder(run)
         is_finished = folder.record.finished if folder.record else None
         subject = Subject(folder.path.resolve().name, read_history(folder), is_finished)
     if checkpoint or not (folder and _awaits_checkpoint(folder)):
-        trained = find_model(run, checkpoint)
+        trained = find_model(run, checkpoint, data_root)
         split = split or next((s for s in STAGES if trained.config.get(f"{s}_dataloader")), "val")
         labelled = read_split(trained.config, trained.classes, split, images, data_root)
         predictor = Predictor(trained, device)
@@ -118,15 +123,16 @@ def write_report(
             threshold = None
         analysis = Analysis(labelled, predictor.predict(labelled), threshold)
         detects = isinstance(predictor.model, SetDetector) or zoo.family_of(trained.config.model)
+        notes = _notes(trained, split)
         subject = subject._replace(
             weights=trained.weights,
             step=trained.step if folder else None,
             split=split,
             in_use=threshold_for(trained, score_thr) if detects else None,
-            notes=[*_notes(trained, split), *labelled.notes],
+            notes=[*notes, *labelled.notes],
         )
         load = predictor.prepare.picture
     content, advice = render(subject, analysis, load, shown)
     _check_page(page)
     write_atomically(content, page)
-    return Report(page, analysis, advice)
+    return Report(page, analysis, advice, notes)

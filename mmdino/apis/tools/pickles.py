@@ -8,7 +8,8 @@ from mmdet.evaluation import DumpDetResults
 from mmengine.config import Config
 
 from mmdino import zoo
-from mmdino.engine.classes import classes_of, rename_classes
+from mmdino.data.labels import classes_of
+from mmdino.engine.classes import rename_classes
 from mmdino.errors import InputError, counted
 
 Result = dict[str, Any]

@@ -9,6 +9,9 @@ import numpy as np
 from mmdet.structures.bbox import get_box_tensor
 from numpy.typing import NDArray
 
+from mmdino.data.annotations import as_name
+from mmdino.data.labels import classes_by_label
+
 Array = NDArray[Any]
 
 
@@ -66,13 +69,12 @@ class Split:
         paths: list[str] = []
         notes: list[str] = []
         sizes, rows, listed = [], [], []
-        by_name = {name: label for label, name in enumerate(classes)}
+        by_name = {as_name(name): label for label, name in enumerate(classes)}
         for dataset in datasets:
-            names = dataset.metainfo.get("classes") or classes
-            names = (names,) if isinstance(names, str) else names
+            names = list(map(as_name, classes_by_label(dataset) or classes))
             ids = getattr(dataset, "cat_ids", None) or ()  # ours has None for a class it lacks
             lacking = {name for name, key in zip(names, ids, strict=False) if key is None}
-            flags = np.isin(classes, list({*names} - lacking))
+            flags = np.isin(list(map(as_name, classes)), list({*names} - lacking))
             labels = dict(enumerate(map(by_name.get, names)))
             notes += getattr(dataset, "notes", ())
             for record in map(dataset.get_data_info, range(len(dataset))):
