@@ -92,6 +92,6 @@ def run(args: Namespace) -> None:
     if written := write_files(figures, files):
         print(f"Wrote {some(written)}.")
     if all(result.errors for result in comparison.results):
-        raise InputError("Every model failed.")
+        raise InputError("Every model failed in some part. The causes are under the table.")
     if args.plot and args.plot not in written:
         raise InputError("No model has both an AP and a latency, so there is nothing to plot.")

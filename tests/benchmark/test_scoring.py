@@ -74,8 +74,10 @@ def test_a_failure_costs_only_its_own_figures(benchmark, export, tmp_path):
     assert (ap_of(sound), sound["error"], len(sound["tasks"])) == (1, None, 2)
 
 
-def test_notes_outlive_a_failure_to_count_flops(benchmark, export, tmp_path, monkeypatch):
+def test_notes_outlive_a_failure_to_count_flops(benchmark, export, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("mmdino.apis.benchmark.subject.count_flops", lambda *_: 1 / 0)
     folder = write_oracle(tmp_path / "run", export, test_cfg={"score_thr": 0.3})
-    (model,) = benchmark(folder)["models"]
-    assert "counting FLOPs" in model["error"] and "score_thr of 0.3" in model["notes"][-1]
+    with pytest.raises(SystemExit):
+        benchmark(folder)
+    said = capsys.readouterr().out
+    assert "Failed in counting FLOPs" in said and "score_thr of 0.3" in said

@@ -170,7 +170,7 @@ def _in_label_order(
     if not numbers_by_file(_kind(dataset)) or _listed(dataset) != classes:
         return classes, []
     for stage in ("train", "val", "test"):
-        part = next(iter(datasets_of(config, stage)), {})
+        part: Mapping[str, Any] = next(iter(datasets_of(config, stage)), {})
         with suppress(InputError, KeyError, TypeError):  # the data need not be here
             order = in_file_order(classes, file_of(moved(part, data_root)))
             # Validation meant something only in training's order. A test file can only confirm.
