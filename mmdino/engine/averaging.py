@@ -3,6 +3,7 @@
 Stock works out the momentum anew for each tensor, which on a GPU waits for the device each time.
 """
 
+from collections.abc import Container
 from itertools import chain
 
 import torch
@@ -14,8 +15,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from mmdino.registry import MODELS
 
 
-def _averaged(model: nn.Module) -> list[Tensor]:
-    return [x for x in chain(model.parameters(), model.buffers()) if x.is_floating_point()]
+def _averaged(model: nn.Module, stored: Container[str]) -> list[Tensor]:
+    """A buffer that is not stored is no weight. It may hold infinities, or change its shape."""
+    buffers = (x for name, x in model.named_buffers() if name in stored)
+    return [x for x in chain(model.parameters(), buffers) if x.is_floating_point()]
 
 
 class _AllAtOnce(stock.BaseAveragedModel):
@@ -26,7 +29,8 @@ class _AllAtOnce(stock.BaseAveragedModel):
 
     @torch.no_grad()
     def update_parameters(self, model: nn.Module) -> None:
-        averages, latest, steps = _averaged(self.module), _averaged(model), self.steps.cpu()
+        averages, latest = (_averaged(each, self.avg_parameters) for each in (self.module, model))
+        steps = self.steps.cpu()
         is_usual = self.update_buffers and self.interval == 1 and steps > 0
         if not is_usual or averages[0].device != latest[0].device:
             super().update_parameters(model)

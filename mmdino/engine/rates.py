@@ -9,7 +9,8 @@ from torch import nn
 
 from mmdino.compat.schedulers import RateSchedule
 from mmdino.compat.torch_ops import BatchNorm
-from mmdino.config.options import Amount, Count, Share, Whole, checked, unknown, unscoped, wrong
+from mmdino.config.options import Amount, Share, Whole, checked, unknown, unscoped, wrong
+from mmdino.errors import InputError
 from mmdino.registry import OPTIM_WRAPPER_CONSTRUCTORS, PARAM_SCHEDULERS
 
 NORMS = BatchNorm, nn.GroupNorm, nn.LayerNorm
@@ -38,7 +39,7 @@ class FlatCosineLR(RateSchedule):
     def __init__(
         self,
         optimizer: Any,
-        end: Count,
+        end: Whole,
         by_epoch: Literal[False],
         warmup_steps: Whole = 0,
         warmup_share: Share = 1,
@@ -46,6 +47,11 @@ class FlatCosineLR(RateSchedule):
         decay: Sequence[Share] = (0, 1),
         final_ratio: Share = 1,
     ) -> None:
+        if not end:
+            raise InputError(
+                "The run has no steps. With drop_last, a training set that is smaller than one "
+                "batch gives none: lower train_dataloader.batch_size."
+            )
         if len(decay) != 2 or decay[0] >= decay[1]:
             raise wrong(self.config_path, "decay", decay, "(start, end), rising")
         self.warmup, self.warmup_power = max(1, min(warmup_steps, warmup_share * end)), warmup_power

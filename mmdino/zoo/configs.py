@@ -1,6 +1,7 @@
 """The configs that ship with the package, and the published weights of each."""
 
 import copy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -56,3 +57,12 @@ def add_imports(config: Config, source: Config) -> None:
 def hub_models() -> dict[str, str]:
     """The short names of models in another layout, with the address of each."""
     return {name: url for family in FAMILIES.values() for name, url in family.hub_models.items()}
+
+
+def stretches(part: Any) -> Iterator[Any]:
+    """The steps, anywhere in this part of a config, that give every image one size."""
+    if isinstance(part, dict) and part.get("type") == "Resize" and not part.get("keep_ratio"):
+        yield part
+    if isinstance(part, dict | list):
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from stretches(inner)

@@ -24,10 +24,15 @@ REQUIRED: dict[str, list[Any]] = {
     "backbone_config.downsample_in_first_stage": [False],
     "backbone_config.stem_strides": [[2, 1, 1, 2, 1]],
     "backbone_config.stage_downsample_strides": [[2, 2, 2, 2]],
-    "processor.do_resize": [True],
-    "processor.do_pad": [False, None],
+    "encoder_activation_function": list(ACTIVATIONS),
+    "decoder_activation_function": list(ACTIVATIONS),
 }
 FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
+OF_THE_PROCESSOR: dict[str, list[Any]] = {
+    "do_resize": [True],
+    "do_pad": [False, None],
+    "resample": list(FILTERS),
+}
 
 
 def _check(settings: Args) -> None:
@@ -45,9 +50,17 @@ def _images(processor: Args) -> tuple[Edits, Edits]:
     mean, std = [0] * 3, [1] * 3
     if processor.get("do_normalize"):
         mean, std = processor["image_mean"], processor["image_std"]
-    size = {key: side for key, side in processor.get("size", {}).items() if side is not None}
-    if size and size.keys() != {"height", "width"}:
-        raise InputError(f"Its image processor has the size {size}, and not a height and a width.")
+    size = {key: side for key, side in (processor.get("size") or {}).items() if side is not None}
+    others = {
+        k: processor[k] for k, x in OF_THE_PROCESSOR.items() if processor.get(k, x[0]) not in x
+    }
+    others |= {"size": size} if size and size.keys() != {"height", "width"} else {}
+    if others:
+        raise InputError(
+            f"Its image processor has {others}, and mmdino converts only those that stretch images "
+            "to a height and a width. To take the weights alone, as for fine-tuning, convert a "
+            "copy of the folder without preprocessor_config.json."
+        )
     scale = size.get("width", 640), size.get("height", 640)
     return (
         {"mean": [round(x * unit, 6) for x in mean], "std": [round(x * unit, 6) for x in std]},

@@ -1,7 +1,6 @@
 """The config of an RT-DETR or a D-FINE, from its tensors and what its file says."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from mmengine.config import Config
 from mmdino.checkpoints.contents import State
 from mmdino.errors import InputError
 from mmdino.models.backbones.hgnet import SIZES
-from mmdino.zoo.configs import CONFIGS, load
+from mmdino.zoo.configs import CONFIGS, load, stretches
 from mmdino.zoo.family import Args, Edits
 from mmdino.zoo.renaming import LABEL_TABLE, count
 from mmdino.zoo.shapes import resnet_edits
@@ -20,6 +19,8 @@ CROSS_ATTENTION = "decoder.layers.0.cross_attn."
 # The authors store these beside the weights. They are settings here, or follow from the image.
 NOT_WEIGHTS = re.compile(r"decoder\.(up|reg_scale|anchors|valid_mask|.*\.num_points_scale)")
 DFINE_SIZES = {"B0": "s", "B2": "m", "B4": "l", "B5": "x"}
+COARSEST_STRIDE = 32
+INVALID_LOGIT = 5  # a valid proposal's numbers lie between 0.01 and 0.99
 
 
 def _hgnet(state: State) -> str:
@@ -120,7 +121,7 @@ def _is_deim(state: State, args: Args, assumed: list[str]) -> bool:
         return args["deim"]
     # DEIM's one Objects365 model kept the ReLU.
     name = args.get("file_name", "").lower()
-    named = "deim" in name and "obj" not in name
+    named = "deim" in name and not re.search(r"obj(ects?)?_?(365|2coco)|o365", name)
     assumed.append(
         "from its name that DEIM trained it, with SiLU (else give `mmdino convert` --no-deim)"
         if named
@@ -140,33 +141,51 @@ def _refuse_known_faults(state: State, args: Args) -> None:
         raise InputError("Its name says that it samples discretely, which mmdino does not.")
 
 
-def _resizes(part: Any) -> Iterator[Any]:
-    if isinstance(part, dict) and part.get("type") == "Resize":
-        yield part
-    for inner in (
-        part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
-    ):
-        yield from _resizes(inner)
+def _image_size(state: State, levels: int) -> tuple[int, int] | None:
+    """The (width, height) that the stored proposals, one for each cell, were made for."""
+    logits = state.get("decoder.anchors", torch.empty(0, 4)).flatten(0, -2).float()
+    # The last two valid ones are neighbours in a row of the coarsest map.
+    centres = logits[logits.abs().amax(1) < INVALID_LOGIT][-2:, 0].sigmoid()
+    if len(centres) < 2 or centres[0] >= centres[1]:
+        return None
+    columns = round(1 / centres.diff().item())
+    rows, rest = divmod(len(logits), columns * sum(4**level for level in range(levels)))
+    return None if rest else (COARSEST_STRIDE * columns, COARSEST_STRIDE * rows)
+
+
+def _authors_settings(state: State, edits: Edits, levels: int) -> Args:
+    """What a file of the authors' shows beyond its shapes, since it has no settings."""
+    own: Edits = {}
+    resize, assumed = {}, ["the papers' 8 attention heads, 300 queries and images of 640x640"]
+    if size := _image_size(state, levels):
+        width, height = resize["scale"] = size
+        own |= {"encoder.transposed_grid": True} if width != height else {}
+        assumed = ["the papers' 8 attention heads and 300 queries"]
+    # R50-m trains six layers, and predicts with the third.
+    shape = edits["backbone"].get("depth"), edits["encoder"]["fusion_channels"]
+    if shape == (50, 128) and edits["decoder.num_layers"] == 6 and GATE not in state:
+        own["decoder.num_layers"] = 3
+        assumed.append("that it is R50-m, whose last three decoder layers only serve training")
+    return {"edits": own, "resize": resize, "assumed": assumed}
 
 
 def configure(state: State, args: Args) -> tuple[Config, list[str]]:
-    """The config, and what it had to assume. `state` has our names."""
+    """The config of a file of the authors' or of transformers', and what it had to assume.
+
+    `state` has our names.
+    """
     _refuse_known_faults(state, args)
     levels, assumed = count(state, "neck.convs"), list[str]()
     backbone = _backbone(state, levels)
     config = _base(GATE in state, _is_deim(state, args, assumed), backbone)
     edits = {"backbone": backbone} | _shapes(state, args, levels)
     if "nheads" not in args:
-        assumed.append("the papers' 8 attention heads, 300 queries and images of 640x640")
-        # R50-m trains six layers, and predicts with the third.
-        if (backbone.get("depth"), edits["encoder"]["fusion_channels"]) == (50, 128):
-            edits["decoder.num_layers"] = 3
-            assumed.append("that it is R50-m, whose last three decoder layers only serve training")
-    for key, value in (*edits.items(), *args.get("edits", {}).items()):
+        args = _authors_settings(state, edits, levels)
+    for key, value in (*edits.items(), *args["edits"].items()):
         config.merge_from_dict({f"model.{key}": value})
-    for resize in _resizes(list(config.values())):
-        resize.update(args.get("resize", {}))
-    return config, assumed + args.get("assumed", [])
+    for step in stretches(list(config.values())):
+        step.update(args["resize"])
+    return config, assumed + args["assumed"]
 
 
 def complete(state: State, model: Any) -> None:

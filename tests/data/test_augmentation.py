@@ -147,6 +147,8 @@ def test_a_mosaics_boxes_follow_its_pixels(options):
 
 def test_only_an_image_over_the_limit_is_shrunk():
     assert LimitSize((90, 200))(painted(BOXES))["img_shape"] == (90, 120)
+    line = np.zeros((1, 500, 3), np.uint8)
+    assert LimitSize((60, 60))({"img": line})["img"].shape == line.shape
     results = LimitSize((60, 60))(painted(BOXES))
     assert results["img_shape"] == (45, 60) and results["gt_bboxes"].numpy()[0, 2] == 35
 

@@ -122,6 +122,11 @@ def test_the_rate_warms_up_stays_flat_and_falls_to_a_constant():
     assert rates(8, warmup_steps=500, warmup_share=0.5) == [0.5, 1, 1.5, 2, 2, 2, 2, 2]
 
 
+def test_a_training_set_smaller_than_a_whole_batch_is_named_as_the_cause_of_no_steps():
+    with pytest.raises(InputError, match="smaller than one batch"):
+        rates(0)
+
+
 def network():
     parts = {name: nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)) for name in ("backbone", "b")}
     return nn.ModuleDict(parts)
@@ -145,6 +150,7 @@ def test_the_backbone_has_its_own_rules(backbone, expected):
 @pytest.mark.parametrize("stock", [ExpMomentumEMA, MomentumAnnealingEMA])
 def test_an_average_is_stocks_with_the_buffers(stock):
     model, options = network(), {"momentum": 0.1, "gamma": 3}
+    model.register_buffer("mask", torch.tensor([-math.inf]), persistent=False)
     ours = getattr(engine, stock.__name__)(model, **options)
     expected = stock(copy.deepcopy(model), update_buffers=True, **options)
     for _ in range(6):
@@ -153,3 +159,4 @@ def test_an_average_is_stocks_with_the_buffers(stock):
         for average in (ours, expected):
             average.update_parameters(model)
     torch.testing.assert_close(ours.state_dict(), expected.state_dict())
+    assert ours.module.mask == -math.inf

@@ -143,6 +143,7 @@ def test_real_time_weights_get_their_recipe_with_any_preset(
     assert config.model.bbox_head.loss_cls == model.bbox_head.loss_cls
     assert shapes(config, "train") == shapes(config, "val") == {shape}
     assert "RandomFlip" not in str(config.train_dataloader) and (grey or "will take about" in said)
+    assert "--preset small" not in said  # which would enlarge these images
 
 
 def test_other_weights_get_their_own_recipe_with_a_real_time_preset(init, export, tmp_path):

@@ -1,6 +1,7 @@
 """The fused and split convolutions against the modules called one by one."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from mmdino import Detector
 from mmdino.models.backbones import HGNetV2, ResNetVd
 from mmdino.models.backbones.conv_norm import LearnedAffine
 from mmdino.models.backbones.hgnet import SIZES
+from mmdino.models.backbones.joining import JoiningConvNorm
 from tests.inference.folders import write_folder
 from tests.support import build, make_batch, scramble, small_realtime
 
@@ -133,3 +135,14 @@ def test_a_detector_prepares_its_weights_once_until_somebody_takes_its_model(nam
     np.testing.assert_allclose([detector(image).scores for image in images], first, atol=1e-5)
     model.neck.convs[0].conv.weight.data.neg_()
     assert not np.allclose(detector(images[0]).scores, first[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("side", [1, 6])
+@torch.no_grad()
+def test_joined_maps_may_differ_in_their_memory_layout(side):
+    conv = scramble(JoiningConvNorm(24, 16, activation="SiLU")).eval()
+    layouts = torch.contiguous_format, torch.channels_last
+    for chosen in itertools.product(layouts, repeat=3):
+        maps = [torch.randn(2, 8, side, side).contiguous(memory_format=x) for x in chosen]
+        expected = nn.functional.silu(conv.bn(conv.conv(torch.cat(maps, 1))))
+        torch.testing.assert_close(conv(*maps), expected)

@@ -84,7 +84,12 @@ def test_the_names_of_a_model_in_memory_convert_too(nano, tmp_path):
 
 @pytest.mark.parametrize(
     "edit",
-    [{"decoder_method": "discrete"}, {"eval_size": 640}, {"encode_proj_layers": [0]}],
+    [
+        {"decoder_method": "discrete"},
+        {"eval_size": 640},
+        {"encode_proj_layers": [0]},
+        {"decoder_activation_function": "mish"},
+    ],
     ids=str,
 )
 def test_a_setting_that_changes_the_network_is_refused_by_name(nano, edit, tmp_path):
@@ -92,4 +97,14 @@ def test_a_setting_that_changes_the_network_is_refused_by_name(nano, edit, tmp_p
     file = tmp_path / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | edit))
     with pytest.raises(InputError, match=next(iter(edit))):
+        convert(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "edit", [{"do_pad": True}, {"resample": 4}, {"size": {"longest_edge": 640}}], ids=str
+)
+def test_an_image_processor_that_does_not_stretch_is_refused_with_a_way_on(nano, edit, tmp_path):
+    nano.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(edit))
+    with pytest.raises(InputError, match=f"{next(iter(edit))}.* without preprocessor_config"):
         convert(str(tmp_path))

@@ -41,7 +41,12 @@ def convert(
         ema: Take the moving average of the weights from a file of the authors'.
         deim: Whether DEIM trained this D-FINE, which its tensors do not show.
     """
-    if saved := transformers_weights(Path(source).expanduser()):
+    if (path := Path(source).expanduser()).is_dir():
+        if not (saved := transformers_weights(path)):
+            raise InputError(
+                f"{source} is a folder with no {' or '.join(hub.USUAL_FILES)}, so it is not "
+                "transformers'. Name the checkpoint in it."
+            )
         source = str(saved)
     checkpoint = read_checkpoint(fetch(source))
     has_average = isinstance(checkpoint, dict) and AVERAGE in checkpoint

@@ -15,6 +15,7 @@ from mmdino.checkpoints.safe_read import CONFIG_TEXT
 from mmdino.checkpoints.threshold import threshold_in
 from mmdino.errors import InputError
 from mmdino.registry import MODELS, TASK_UTILS, TRANSFORMS
+from mmdino.zoo.configs import stretches
 from mmdino.zoo.family import recognise
 from mmdino.zoo.shapes import config_for
 
@@ -23,7 +24,7 @@ from mmdino.zoo.shapes import config_for
 STOCK_PARTS = frozenset(
     """
     DetDataPreprocessor ResNet ResNetV1d ResNeXt SwinTransformer ChannelMapper
-    BN SyncBN GN LN ReLU PReLU GELU
+    BN SyncBN GN LN ReLU PReLU GELU SiLU
     FocalLoss CrossEntropyLoss L1Loss SmoothL1Loss IoULoss GIoULoss DIoULoss CIoULoss
     FocalLossCost ClassificationCost BBoxL1Cost IoUCost
     LoadImageFromFile LoadAnnotations Resize FixScaleResize Pad PackDetInputs
@@ -83,14 +84,16 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         raise unknown_layout(state)
     # A stored config brings its own model, and needs only the rest of a base.
     base = family or next(iter(zoo.FAMILIES.values()))
-    assumed: list[str] = []
     if has_config:
         config = zoo.load(base.config)
     elif base.configure is not None:
-        config, assumed = base.configure(state, {})
+        raise InputError(
+            f"It stores no config, and the tensors of our {base.name} do not show its points, "
+            "activations or images. Give its config as --config; a model folder's is config.py."
+        )
     else:
         config = config_for(base, state, heads=8)
-    converted = Converted("mmdet's", config, state, assumed=assumed)
+    converted = Converted("mmdet's", config, state)
     converted.dataset_meta = dataset_meta_in(checkpoint)
     converted.threshold = threshold_in(checkpoint)
     if has_config:
@@ -103,6 +106,9 @@ def from_mmdet(state: State, checkpoint: dict[str, Any], config_file: Path | Non
         config.test_pipeline = pipeline
         config.val_dataloader.dataset.pipeline = config.test_dataloader.dataset.pipeline = pipeline
         zoo.make_ours(config.model)
+        for tested in stretches(pipeline):  # a model of one size must go on training at that size
+            for step in stretches([config.train_pipeline, config.train_dataloader]):
+                step.scale = tested.get("scale") or step.scale
     else:
         unseen = "positional encoding, heads"
         if "query_embedding.weight" not in state:

@@ -7,7 +7,7 @@ from mmengine.config import Config
 
 from mmdino.apis.init.duration import estimate
 from mmdino.apis.init.plan import Plan
-from mmdino.apis.init.presets import PRESETS
+from mmdino.apis.init.presets import PRESETS, is_as_small_as_for_cpu
 from mmdino.apis.init.survey import Survey
 from mmdino.errors import counted
 from mmdino.utils.runtime import default_device
@@ -42,7 +42,7 @@ def describe_machine(config: Path, preset: str, plan: Plan, data: Survey, timed:
             text += f" Training will take {duration}, judging by a few timed steps."
         except torch.cuda.OutOfMemoryError:
             text += " A trial step did not fit in its free memory: lower the batch or image size."
-    if device.type != "cpu" or PRESETS[preset].for_cpu:
+    if device.type != "cpu" or PRESETS[preset].for_cpu or is_as_small_as_for_cpu(plan.base):
         return text
     if plan.start is None:
         return f"{text}\n{FOR_A_CPU}"

@@ -1,5 +1,6 @@
 """The presets, and the models and losses that can take the place of their own."""
 
+import math
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
@@ -56,10 +57,20 @@ def for_trained(preset: Preset, trained: Config) -> Config:
 def _for_real_time(preset: Preset, trained: Config) -> Config:
     base = zoo.load(REAL_TIME)
     base.model = trained.model
-    sized = zoo.load(PRESETS["dfine-r18"].config) if preset.for_cpu else trained
-    if sides := pipelines.stretch_of(sized):
+    if sides := pipelines.stretch_of(_real_time_for_cpu() if preset.for_cpu else trained):
         pipelines.stretch_to(base, sides)
     return base
+
+
+def _real_time_for_cpu() -> Config:
+    return zoo.load(PRESETS["dfine-r18"].config)
+
+
+def is_as_small_as_for_cpu(config: Config) -> bool:
+    """Whether it stretches images to so few pixels that a preset for the CPU would save none."""
+    own = pipelines.stretch_of(config)
+    small = own and pipelines.stretch_of(_real_time_for_cpu())
+    return bool(own and small and math.prod(own) <= math.prod(small))
 
 
 def _for_detr(preset: Preset, model: Any) -> Config:

@@ -172,5 +172,7 @@ class LimitSize(Resize):
         super().__init__(scale=tuple(scale), keep_ratio=True, interpolation="area")
 
     def transform(self, results: Results) -> Results:
-        pairs = zip(sorted(results["img"].shape[:2]), sorted(self.scale), strict=True)
-        return results if all(side <= most for side, most in pairs) else super().transform(results)
+        sides = sorted(results["img"].shape[:2])
+        factor = min(most / side for side, most in zip(sides, sorted(self.scale), strict=True))
+        # A very thin image would shrink to no pixels at all.
+        return super().transform(results) if factor < 1 <= factor * sides[0] else results

@@ -56,6 +56,8 @@ class HybridEncoder(Encoder):
         fusion_units: The RepVGG units in a row inside it.
         project: Whether a 1x1 convolution ends each level. One always does if the widths differ.
         temperature: Of the positional encoding.
+        transposed_grid: Whether the cells, in their order, get the positions of a map with height
+            and width exchanged. The authors' code does so, which matters only on rectangles.
         norm_cfg: mmcv's description of the convolutions' norms; by default batch norms.
         stack: Stack's other arguments.
     """
@@ -76,6 +78,7 @@ class HybridEncoder(Encoder):
         fusion_units: Count = 1,
         project: bool = False,
         temperature: Annotated[float, Bounds(1e-6)] = 10000,
+        transposed_grid: bool = False,
         norm_cfg: Options | None = None,
         **stack: Any,
     ) -> None:
@@ -84,7 +87,7 @@ class HybridEncoder(Encoder):
             raise wrong(path_of(self), "hidden_dims", width, "a multiple of 4")
         layer = partial(layer, embed_dims=width, mlp_activation="GELU")
         super().__init__(layer=layer, num_layers=num_layers, **stack)
-        self.temperature = temperature
+        self.temperature, self.transposed_grid = temperature, transposed_grid
         linear = partial(ConvNorm, norm_cfg=norm_cfg)
         conv = partial(linear, activation="SiLU")
         kind = CSPBlock if fusion == "CSP" else GELANBlock
@@ -105,7 +108,9 @@ class HybridEncoder(Encoder):
         self.output_convs = nn.ModuleList(outputs)
 
     def _attend(self, level: Tensor, pyramid: Pyramid) -> Tensor:
-        tokens, positions = level.flatten(2).transpose(1, 2), grid_encoding(level, self.temperature)
+        tokens = level.flatten(2).transpose(1, 2)
+        grid = level.transpose(2, 3) if self.transposed_grid else level
+        positions = grid_encoding(grid, self.temperature)
         bias = padding_bias(pyramid, tokens, last=tokens.shape[1])
         for index in range(self.num_layers):
             tokens = self.run_layer(index, tokens, positions, bias)
