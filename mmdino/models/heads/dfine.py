@@ -44,6 +44,7 @@ class DFINEHead(DINOHead):
         self.quality_branches: Any = nn.ModuleList(
             MLP(*widths, activation=self.mlp_activation) for _ in layers
         )
+        branch: Any
         for branch in self.quality_branches:
             for parameter in branch.layers[-1].parameters():
                 nn.init.zeros_(parameter)
