@@ -27,10 +27,15 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(FONT, size)
 
 
-def legible(name: str, label: int) -> str:
-    """The font has no Chinese, Japanese or Korean, so such a class goes by its number."""
+def can_draw(text: str) -> bool:
+    """The font has no Chinese, Japanese or Korean."""
     glyphs = font_manager.get_font(FONT)
-    return name if all(glyphs.get_char_index(ord(letter)) for letter in name) else f"class {label}"
+    return all(glyphs.get_char_index(ord(letter)) for letter in text)
+
+
+def legible(name: str, label: int) -> str:
+    """A class that the font cannot name goes by its number."""
+    return name if can_draw(name) else f"class {label}"
 
 
 def write_label(image: Image.Image, x: float, y: float, text: str, fill: tuple[int, ...]) -> None:

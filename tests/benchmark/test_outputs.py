@@ -64,3 +64,9 @@ def test_the_plot_has_each_point_with_its_bars_and_its_name():
     assert [text.get_text() for text in panel.get_legend().get_texts()] == NAMES
     drawn = [value for line in panel.lines[:3] for value in line.get_xydata().flat]
     assert drawn == pytest.approx([20, 50, 10, 50, 40, 50, 20, 40, 20, 55])
+
+
+def test_a_name_that_the_font_lacks_is_plotted_as_its_row():
+    (panel,) = plot(figures_with(["a", "模型"])).axes
+    names = [text.get_text() for text in panel.get_legend().get_texts()]
+    assert names == ["a", "Row 2 of the table"]

@@ -9,6 +9,7 @@ from matplotlib.ticker import LogFormatter
 
 from mmdino.apis.benchmark.figures import Figures, label_of
 from mmdino.apis.benchmark.tables import one_line
+from mmdino.apis.drawing import can_draw
 
 WIDE_RANGE = 10  # of latencies, past which the axis is logarithmic
 
@@ -43,5 +44,7 @@ def plot(figures: Figures) -> Figure | None:
     # Names are set afterwards, since a legend drops one that starts with an underscore.
     legend = panel.legend(points, ["-"] * len(points), loc="upper left", bbox_to_anchor=(1, 1))
     for text, model in zip(legend.get_texts(), models, strict=True):
-        text.set(text=textwrap.fill(one_line(label_of(model, figures)), 32), parse_math=False)
+        if not can_draw(name := one_line(label_of(model, figures))):
+            name = f"Row {figures['models'].index(model) + 1} of the table"
+        text.set(text=textwrap.fill(name, 32), parse_math=False)
     return figure
