@@ -36,22 +36,18 @@ def download(address: str) -> Path:
         raise
     except Exception as error:  # the hub client's errors share no base class
         login = "run `hf auth login` or set HF_TOKEN"
-        unreachable = errors.LocalEntryNotFoundError
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
         causes = {
             errors.GatedRepoError: f"it is gated. Accept its terms on the hub, then {login}.",
             errors.RepositoryNotFoundError: f"there is no such model. If it is private, {login}.",
             errors.RevisionNotFoundError: f"it has no branch, tag or commit named {revision}.",
-            unreachable: "it is not in the cache, and the hub did not answer "
-            f"({error.__cause__ or error}). Give the path of a local copy instead.",
+            errors.LocalEntryNotFoundError: "it is not in the cache, and the hub did not give it "
+            f"({reason}). Give the path of a local copy instead.",
             errors.EntryNotFoundError: f"it has no file named {parts['file']}.",
         }
-        cause = next((text for kind, text in causes.items() if isinstance(error, kind)), error)
-        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
-            error, unreachable
-        )
-        raise (FileNotFoundError if is_absent else OSError)(
-            f"Could not fetch {address}: {cause}"
-        ) from error
+        known = next((kind for kind in causes if isinstance(error, kind)), None)
+        failure = FileNotFoundError if known is errors.EntryNotFoundError else OSError
+        raise failure(f"Could not fetch {address}: {causes[known] if known else error}") from error
 
 
 def _weights_of(repository: str, revision: str | None) -> Path:

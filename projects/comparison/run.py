@@ -87,8 +87,13 @@ def best_of(runs: Sequence[Run]) -> Run:
     return max(runs, key=lambda run: (-1 if run.val_ap is None else run.val_ap, -run.rate))
 
 
-def study(arm: str, seeds: int, start: Start) -> tuple[list[Run], list[Run]]:
+def study(
+    arm: str, seeds: int, start: Start, rate: float | None = None
+) -> tuple[list[Run], list[Run]]:
     """The runs that chose the rate, all of seed 0, and the run of each seed at that rate."""
+    if rate is not None:
+        runs = [run.result() for run in [start(arm, rate, seed) for seed in range(seeds)]]
+        return runs[:1], runs
     low, middle, high = (ARMS[arm].rate * STEP**power for power in (-1, 0, 1))
     tried = [run.result() for run in [start(arm, rate, 0) for rate in (low, middle, high)]]
     if beyond := {low: low / STEP, high: high * STEP}.get(best_of(tried).rate):
@@ -153,7 +158,10 @@ def compare(args: Namespace) -> None:
         pool = ThreadPoolExecutor(args.jobs)
         try:
             start = partial(pool.submit, trainer)
-            studies = {arm: planners.submit(study, arm, args.seeds, start) for arm in args.arms}
+            studies = {
+                arm: planners.submit(study, arm, args.seeds, start, args.rates.get(arm))
+                for arm in args.arms
+            }
             for arm, each in studies.items():
                 try:
                     tried, repeated = each.result()
@@ -183,6 +191,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--arms", nargs="+", choices=list(ARMS), default=list(ARMS))
     add("--minutes", type=float, default=2.5, help="of training steps, for each run (2.5)")
     add("--seeds", type=int, default=1, help="runs of each arm at its chosen rate (1)")
+    add("--rates", nargs="+", action=DictAction, default={}, metavar="ARM=RATE", help="no search")
     add("--jobs", type=int, default=2, help="runs at a time (2)")
     add("--threads", type=int, default=1, help="of each run, and of the benchmark (1)")
     add("--steps", type=int, default=30, help="that the benchmark times (30)")
@@ -190,6 +199,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if not min(args.minutes, args.seeds, args.jobs, args.threads, args.steps) > 0:
         parser.error("--minutes, --seeds, --jobs, --threads and --steps must be positive")
+    for arm, rate in args.rates.items():
+        if arm not in args.arms or not isinstance(rate, float) or not rate > 0:
+            parser.error(f"--rates has {arm}={rate}, which is not one of the arms and a rate")
     args.arms = list(dict.fromkeys(args.arms))
     with plain_errors("comparison"):
         compare(args)

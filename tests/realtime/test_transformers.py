@@ -68,6 +68,9 @@ def test_a_photo_gives_the_detections_of_transformers_with_its_image_processor(
     found, outputs = detector(photo), nano(**processor(photo, return_tensors="pt"))
     (expected,) = processor.post_process_object_detection(outputs, 0, [photo.size[::-1]])
     assert tuple(detector.classes) == COCO_NAMES
+    np.testing.assert_array_equal(
+        Detector(tmp_path / "saved", score_thr=0)(photo).boxes, found.boxes
+    )
     np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-4)
     rows = [np.c_[x["boxes"], x["labels"]] for x in (expected, vars(found))]
     assert torch.cdist(*map(torch.tensor, rows), p=torch.inf).amin(1)[:-1].max() < 0.05

@@ -10,6 +10,7 @@ from mmengine.config import Config
 
 from mmdino import zoo
 from mmdino.apis.convert import convert
+from mmdino.apis.convert.layouts import transformers_weights
 from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS
 from mmdino.checkpoints.contents import BY_LABEL, classes_in, dataset_meta_in, tensors_in
 from mmdino.checkpoints.safe_read import read_checkpoint
@@ -52,7 +53,8 @@ def find_model(
     """
     if checkpoint and Path(checkpoint).is_dir():
         checkpoint = weights_in(Path(checkpoint))
-    if Path(name).is_dir():
+    is_transformers = not checkpoint and transformers_weights(Path(name))
+    if Path(name).is_dir() and not is_transformers:
         if checkpoint:
             return _from_folder(WorkFolder(name), fetch(str(checkpoint)), data_root)
         for _ in range(RETRIES):
@@ -61,7 +63,7 @@ def find_model(
         return _from_folder(WorkFolder(name), weights_in(Path(name)), data_root)
     if checkpoint:
         return _from_config(zoo.locate(str(name)), str(checkpoint), data_root)
-    if address := zoo.hub_models().get(str(name)):
+    if address := str(name) if is_transformers else zoo.hub_models().get(str(name)):
         converted = convert(address)
         assert converted.classes is not None
         config, state, classes = converted.config, converted.state, converted.classes
