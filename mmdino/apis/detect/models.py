@@ -53,7 +53,7 @@ def find_model(
     """
     if checkpoint and Path(checkpoint).is_dir():
         checkpoint = weights_in(Path(checkpoint))
-    is_transformers = not checkpoint and transformers_weights(Path(name))
+    is_transformers = not checkpoint and _is_transformers_folder(Path(name))
     if Path(name).is_dir() and not is_transformers:
         if checkpoint:
             return _from_folder(WorkFolder(name), fetch(str(checkpoint)), data_root)
@@ -81,6 +81,11 @@ def find_model(
         f"{name} is neither a folder nor a published model ({known})."
         " `mmdino convert` makes a model folder from a checkpoint."
     )
+
+
+def _is_transformers_folder(path: Path) -> bool:
+    is_saved = transformers_weights(path) is not None and (path / "config.json").is_file()
+    return is_saved and not (path / WEIGHTS).exists()
 
 
 def weights_in(path: Path) -> Path:
