@@ -9,7 +9,7 @@ from matplotlib.ticker import LogFormatter
 
 from mmdino.apis.benchmark.figures import Figures, label_of
 from mmdino.apis.benchmark.tables import one_line
-from mmdino.apis.drawing import can_draw
+from mmdino.apis.lettering import can_draw
 
 WIDE_RANGE = 10  # of latencies, past which the axis is logarithmic
 

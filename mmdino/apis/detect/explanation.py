@@ -7,19 +7,21 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from mmdino.apis.drawing import legible, line_width, write_label
+from mmdino.apis.drawing import DEFAULT_STYLE, Style, caption
+from mmdino.apis.lettering import BLACK, WHITE, Colour, Tag, render
 from mmdino.models.detectors.base import SetDetector
 from mmdino.models.layers.deformable_attention import DeformableAttention
 from mmdino.ops.reference import resolve
 from mmdino.records import Size
 from mmdino.utils.boxes import to_corners
 
-PANEL_SIDE = 640
+PANEL_SIDE, FONT_SIZE, LINE_WIDTH = 640, 13, 2
 _WATCHING = threading.Lock()  # torch numbers hooks with a counter that threads could race on
 
 
@@ -30,6 +32,7 @@ class Trace(NamedTuple):
     score: float
     corners: Tensor  # (steps, 4): the anchor if the model has one, then each layer's box
     points: Tensor  # (points, 3): x, y and weight in the last layer; none in a dense model
+    has_anchor: bool
 
     def scaled(self, factors: Tensor) -> "Trace":
         """With every x and y multiplied by these two."""
@@ -64,16 +67,21 @@ def trace(model: SetDetector, image: Tensor, size: Size) -> list[Trace]:
     _, scores, labels, queries = (
         part[0].tolist() for part in model.bbox_head.detect(layers, [size])
     )
-    sampled = points[0].cpu()
+    sampled, anchored = points[0].cpu(), bool(anchors)
     return [
-        Trace(label, score, steps[:, query], sampled[query] if len(sampled) else sampled)
+        Trace(label, score, steps[:, query], sampled[query] if len(sampled) else sampled, anchored)
         for label, score, query in zip(labels, scores, queries, strict=True)
     ]
 
 
-def draw_traces(pixels: NDArray[Any], traces: Sequence[Trace], names: Sequence[str]) -> Image.Image:
-    """One dimmed panel a detection: boxes go from blue, the first, to red, the last."""
-    image = Image.fromarray(pixels).point(lambda value: value * 0.55)
+def draw_traces(
+    pixels: NDArray[Any],
+    traces: Sequence[Trace],
+    names: Sequence[str],
+    style: Style = DEFAULT_STYLE,
+) -> Image.Image:
+    """One dimmed panel a detection. The first has the legend."""
+    image = Image.fromarray(pixels).convert("RGB").point(lambda value: value * 0.55)
     zoom = PANEL_SIDE / max(image.size)
     width, height = (max(1, round(side * zoom)) for side in image.size)
     image, columns = image.resize((width, height)), max(1, min(2, len(traces)))
@@ -81,20 +89,47 @@ def draw_traces(pixels: NDArray[Any], traces: Sequence[Trace], names: Sequence[s
     sheet.paste(image)
     for index, found in enumerate(traces):
         panel = image.copy()
+        if index == 0:  # before the trace, so that it hides no box
+            _draw_legend(panel, found)
         _draw_trace(panel, found)
-        name = legible(names[found.label], found.label)
-        write_label(panel, 0, 0, f"{name} {found.score:.2f}", (255, 255, 255))
+        if style.labels:
+            text = caption(names[found.label], found.label, found.score, FONT_SIZE, style)
+            Tag(text, WHITE).draw(ImageDraw.Draw(panel), 0, 0)
         sheet.paste(panel, (index % columns * width, index // columns * height))
     return sheet
+
+
+def _colours(found: Trace) -> list[Colour]:
+    """Of each box: from blue, the first, to red, the last."""
+    progress = np.linspace(0.9, 0.1, len(found.corners))[::-1]
+    return [
+        tuple(row) for row in matplotlib.colormaps["turbo"](progress, bytes=True)[:, :3].tolist()
+    ]
 
 
 def _draw_trace(panel: Image.Image, found: Trace) -> None:
     pen, (width, height) = ImageDraw.Draw(panel), panel.size
     for x, y, weight in found.points.tolist():
         x, y, radius = x * width, y * height, 1 + 6 * math.sqrt(weight)
-        pen.ellipse([x - radius, y - radius, x + radius, y + radius], "white", "black")
+        pen.ellipse([x - radius, y - radius, x + radius, y + radius], WHITE, BLACK)
     boxes = (found.corners * torch.tensor([width, height] * 2)).tolist()
-    for step, box in enumerate(boxes):
-        progress = 0.1 + 0.8 * step / max(1, len(boxes) - 1)
-        colour = tuple(map(int, matplotlib.colormaps["turbo"](progress, bytes=True)[:3]))
-        pen.rectangle(box, outline=colour, width=line_width(panel))
+    for box, colour in zip(boxes, _colours(found), strict=True):
+        pen.rectangle(box, outline=colour, width=LINE_WIDTH)
+
+
+def _draw_legend(panel: Image.Image, found: Trace) -> None:
+    """Along the panel's bottom edge, in as many rows as it needs."""
+    layers = range(1, len(found.corners) + 1 - found.has_anchor)
+    steps = ["anchor"] * found.has_anchor + [f"layer {layer}" for layer in layers]
+    entries = list(zip(steps, _colours(found), strict=True))
+    if len(found.points):
+        entries.append(("● sampled point, by weight", BLACK))
+    places, x, row = [], 0, 0
+    for text, colour in entries:
+        tag = Tag([render(text, FONT_SIZE)], colour)
+        if x and x + tag.width > panel.width:
+            x, row = 0, row + 1
+        places.append((tag, x, row))
+        x += tag.width
+    for tag, x, own_row in places:
+        tag.draw(ImageDraw.Draw(panel), x, panel.height - (row + 1 - own_row) * tag.height)
