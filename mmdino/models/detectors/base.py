@@ -212,7 +212,7 @@ class SetDetector(BaseDetector):
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Samples) -> dict[str, Tensor]:
         """In eval mode there is no denoising, so this is a validation loss with no randomness."""
-        sizes = _sizes(batch_inputs, batch_data_samples)
+        sizes = image_sizes(batch_inputs, batch_data_samples)
         truth = [sample.gt_instances for sample in batch_data_samples]
         targets = Targets.pad(
             [instances.labels for instances in truth],
@@ -240,12 +240,18 @@ class SetDetector(BaseDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: Samples, rescale: bool = True
     ) -> Samples:
-        sizes = _sizes(batch_inputs, batch_data_samples)
+        sizes = image_sizes(batch_inputs, batch_data_samples)
         predictions = self.run(batch_inputs, sizes, None, all_layers=False).layers
+        return self.add_detections(predictions, sizes, batch_data_samples, rescale)
+
+    def add_detections(
+        self, predictions: Predictions, sizes: Sequence[Size], samples: Samples, rescale: bool
+    ) -> Samples:
+        """All of `predict` that follows the network. Its shapes may depend on the scores."""
         corners, scores, labels, _ = self.bbox_head.detect(predictions, sizes)
         if rescale:
             # A pipeline that does not resize records no scale.
-            factors = [[tuple(s.get("scale_factor", (1, 1))) * 2] for s in batch_data_samples]
+            factors = [[tuple(s.get("scale_factor", (1, 1))) * 2] for s in samples]
             corners = corners / upload(factors, torch.float32, corners.device)
         results = [
             InstanceData(bboxes=corners[image], scores=scores[image], labels=labels[image])
@@ -254,13 +260,13 @@ class SetDetector(BaseDetector):
         settings = self.bbox_head.detection
         if settings.score_thr or settings.nms:  # NMS fills its gaps with scores of 0
             results = [each[each.scores > settings.score_thr] for each in results]
-        return self.add_pred_to_datasample(batch_data_samples, results)
+        return self.add_pred_to_datasample(samples, results)
 
     def _forward(
         self, batch_inputs: Tensor, batch_data_samples: Samples | None = None
     ) -> tuple[Tensor, ...]:
         """The (K, B, Q, C) logits and the (K, B, Q, 4) boxes."""
-        sizes = _sizes(batch_inputs, batch_data_samples)
+        sizes = image_sizes(batch_inputs, batch_data_samples)
         return tuple(self.run(batch_inputs, sizes, None, all_layers=True).layers)
 
     def parse_losses(self, losses: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
@@ -273,7 +279,8 @@ class SetDetector(BaseDetector):
         return total, dict(zip(["loss", *losses], logged, strict=True))
 
 
-def _sizes(images: Tensor, samples: Samples | None) -> list[Size]:
+def image_sizes(images: Tensor, samples: Samples | None) -> list[Size]:
+    """Before they were padded."""
     padded = images.shape[2], images.shape[3]
     if samples is None:
         return [padded] * len(images)
