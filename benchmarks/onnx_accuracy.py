@@ -19,6 +19,14 @@ from mmdino.data.reader import read_annotations
 CPU = torch.device("cpu")
 
 
+def onnx_session(file: str | Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its idle threads would otherwise spin through PyTorch's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(file, options)
+
+
 def from_pytorch(detector: Detector, pixels: Any) -> list[Any]:
     found = detector(pixels)
     return [found.boxes, found.scores, found.labels]
@@ -39,11 +47,7 @@ def main() -> None:
     MMLogger.get_current_instance().setLevel("ERROR")
     detector = Detector(args.model, score_thr=0, device=CPU)
     assert detector.prepare.resize is not None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Its idle threads would otherwise spin through PyTorch's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(args.onnx, options)
+    session = onnx_session(args.onnx)
     subjects = {
         "PyTorch": partial(from_pytorch, detector),
         "ONNX Runtime": partial(from_onnx, session, Resize(**detector.prepare.resize)),

@@ -4,12 +4,18 @@ from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from mmdino.cli.sizes import image_size
 from mmdino.errors import InputError, some
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a model folder, a work folder, or a name such as detr-r50")
     parser.add_argument("out", type=Path, metavar="OUT.onnx")
+    parser.add_argument(
+        "--size",
+        type=image_size,
+        help="make a static graph for one image of this size: 640, or WIDTHxHEIGHT",
+    )
     parser.add_argument(
         "--score-thr", type=float, help="the threshold for the file's metadata (the model's own)"
     )
@@ -32,9 +38,15 @@ def run(args: Namespace) -> None:
         args.model, score_thr=args.score_thr, one_label_per_box=args.one_label, device="cpu"
     )
     print(f"Tracing {detector.weights}. This takes a minute or more.", flush=True)
-    for agreement in export(detector, args.out):
+    agreements, metadata = export(detector, args.out, args.size)
+    for agreement in agreements:
         print(f"ONNX Runtime against PyTorch: {agreement}.")
     print(f"Wrote {args.out}.")
     print(f"Its metadata has the score threshold, for the caller to apply: {detector.threshold}.")
-    if steps := detector.prepare.other_steps:
+    if args.size and (detector.prepare.resize or {}).get("keep_ratio", True):
+        print(
+            "The model is used to images that keep their proportions, so it may lose accuracy on "
+            "those that have to be stretched to {}x{}.".format(*args.size)
+        )
+    if steps := metadata["other_steps"]:
         print(f"Like resizing, these steps of the test pipeline are the caller's: {some(steps)}.")

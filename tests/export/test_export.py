@@ -1,4 +1,6 @@
 import json
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -44,6 +46,14 @@ def write_model(folder, name, color_type="color", **edits):
     return str(folder), str(folder / "m.onnx")
 
 
+def assert_keeps_tensorrts_rules(file):
+    graph = onnx.load(file).graph
+    assert [node.op_type for node in graph.node if "images" in node.input] == ["Cast"]
+    constants = {tensor.name for tensor in graph.initializer}
+    ks = {node.input[1] for node in graph.node if node.op_type == "TopK"}
+    assert ks and ks <= constants
+
+
 RESNET = {
     "_delete_": True,
     "type": "ResNet",
@@ -82,6 +92,8 @@ GREY = {
                 "backbone": RESNET,
                 "as_two_stage": True,
                 "with_box_refine": True,
+                "num_queries": 200,
+                "test_cfg.max_per_img": None,  # so as many as there are cells, in a small image
                 "decoder.layer_cfg.cross_attn_cfg.num_points": [1, 2, 3],
             },
         ),
@@ -92,6 +104,7 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     folder, file = write_model(tmp_path, name, **edits)
     main(["export", folder, file])
     assert {opset.domain for opset in onnx.load(file).opset_import} == {""}
+    assert_keeps_tensorrts_rules(file)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
     session = onnxruntime.InferenceSession(file)
     assert session.get_inputs()[0].shape == ["batch", "height", "width", 1 if edits is GREY else 3]
@@ -105,6 +118,44 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     boxes, scores, labels = (output[0] for output in session.run(None, {"images": photo[None]}))
     expected = Detector(folder, score_thr=0, device="cpu")(photo)
     np.testing.assert_allclose(scores, expected.scores, rtol=1e-3)
+    np.testing.assert_allclose(boxes[0], expected.boxes[0], atol=0.05)
+    assert labels[0] == expected.labels[0]
+
+
+@pytest.fixture(scope="module")
+def static(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("static")
+    edits = {"backbone": RESNET, "test_cfg.nms": {"iou_threshold": 0.4}}
+    model, file = write_model(folder, zoo.DINO.config, **edits)
+    main(["export", model, file, "--size", "120x90"])
+    return model, file
+
+
+def in_onnx_runtime(file, images):
+    return onnxruntime.InferenceSession(file).run(None, {"images": images})
+
+
+def in_openvino(file, images):
+    with mock.patch.dict(os.environ, OPENVINO_TELEMETRY_OPTOUT="1"):
+        core = pytest.importorskip("openvino").Core()
+    return core.compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(images).values()
+
+
+def test_a_size_fixes_every_shape_and_says_how_to_resize(static):
+    assert_keeps_tensorrts_rules(static[1])
+    session = onnxruntime.InferenceSession(static[1])
+    shapes = [end.shape for end in (*session.get_inputs(), *session.get_outputs())]
+    assert shapes == [[1, 90, 120, 3], [1, 30, 4], [1, 30], [1, 30]]
+    resize = json.loads(session.get_modelmeta().custom_metadata_map["resize"])
+    assert (resize["scale"], resize["keep_ratio"]) == ([120, 90], False)
+
+
+@pytest.mark.parametrize("runtime", [in_onnx_runtime, in_openvino])
+def test_a_static_file_detects_as_the_model_does(runtime, static, shapes):
+    photo = np.array(Image.open(shapes / "val" / "0001.jpg").resize((120, 90)))
+    boxes, scores, labels = (output[0] for output in runtime(static[1], photo[None]))
+    expected = Detector(static[0], score_thr=0, device="cpu")(photo)
+    np.testing.assert_allclose(scores[scores > 0], expected.scores, rtol=1e-3)
     np.testing.assert_allclose(boxes[0], expected.boxes[0], atol=0.05)
     assert labels[0] == expected.labels[0]
 

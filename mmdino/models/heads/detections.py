@@ -11,6 +11,7 @@ from mmdino.errors import InputError
 from mmdino.models.heads.suppression import Suppression
 from mmdino.records import Predictions
 from mmdino.utils.boxes import to_corners
+from mmdino.utils.ranking import top_k
 
 CANDIDATES = 1000  # for NMS, as in mmdet's usual `nms_pre`
 Rescore = Callable[[Tensor, Tensor, Tensor], Tensor]  # a batch's corners, scores, labels -> scores
@@ -71,7 +72,7 @@ class DetectionSettings:
             scores = torch.stack(list(map(self.nms, corners, scores, labels)))
         else:
             scores = rescore(corners, scores, labels)
-        scores, best = scores.topk(torch.sym_min(limit, scores.shape[1]))
+        scores, best = top_k(scores, limit)
         corners, is_kept = corners.gather(1, best[..., None].expand(-1, -1, 4)), scores > 0
         labels, queries = (part.gather(1, best) * is_kept for part in (labels, queries))
         return Detections(corners * is_kept[..., None], scores, labels, queries)
@@ -79,13 +80,13 @@ class DetectionSettings:
     def _best(self, predictions: Predictions, sigmoid: bool, limit: int) -> Detections:
         logits, boxes = predictions.logits[-1], predictions.boxes[-1]
         scores = logits.sigmoid() if sigmoid else logits.softmax(-1)[..., :-1]
-        _, query_count, classes = scores.shape
+        classes = scores.shape[2]
         if sigmoid and not self.one_label_per_box:
-            scores, best = scores.flatten(1).topk(torch.sym_min(limit, query_count * classes))
+            scores, best = top_k(scores.flatten(1), limit)
             queries, labels = best // classes, best % classes
         else:
             scores, labels = scores.max(-1)
-            scores, queries = scores.topk(torch.sym_min(limit, query_count))
+            scores, queries = top_k(scores, limit)
             labels = labels.gather(1, queries)
         corners = to_corners(boxes.gather(1, queries[..., None].expand(-1, -1, 4)))
         if self.clip_boxes:

@@ -11,6 +11,7 @@ from mmdino.config.options import checked
 from mmdino.models.layers.pyramid import Pyramid
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
+from mmdino.utils.ranking import top_k
 
 FINEST_SIZE = 0.05  # of a cell's proposal; it doubles with each level
 MARGIN = 0.01  # a proposal with a number this near to 0 or 1 is invalid
@@ -80,7 +81,7 @@ _is_plain = Plain(TopKSelection)
 
 
 def _best(scores: Tensor, count: int) -> Tensor:
-    return scores.topk(torch.sym_min(count, scores.shape[1])).indices
+    return top_k(scores, count)[1]
 
 
 class Proposer(NamedTuple):
