@@ -10,6 +10,7 @@ from mmengine.registry import DATASETS, DefaultScope
 from mmdino.config.datasets import datasets_of, file_of, moved
 from mmdino.data import CocoDataset
 from mmdino.data.annotations import ImageInfo, as_id, in_order
+from mmdino.data.formats.source import usual_images
 from mmdino.data.labels import classes_by_label
 from mmdino.data.scoring import Split
 from mmdino.errors import InputError, counted, some
@@ -74,20 +75,20 @@ def read_split(
     Args:
         config: Whose data loaders name the splits.
         classes: The model's. The data's classes meet them by name. None takes the data's own.
-        split: One of `STAGES`, or a COCO-format annotation file.
-        images: The folder of that file's images; by default its own.
+        split: One of `STAGES`, or what a data set takes as `ann_file`.
+        images: The folder of its images; by default the one that goes with it.
         data_root: Where the folder is now that the config's data sets have as `data_root`.
     """
     if split in STAGES:
         if images is not None:
             raise InputError(f"--images goes with an annotation file, and the split is {split}.")
         parts = _of_stage(config, str(split), data_root)
-    elif not Path(split).is_file():
+    elif not Path(split).exists():
         raise InputError(f"The split {split} is none of {some(STAGES)}, and no annotation file.")
     elif data_root is not None:
         raise InputError(f"--data-root goes with {some(STAGES)}. For {split}, give --images.")
     else:
-        prefix = {"img": str(Path(split).parent if images is None else images)}
+        prefix = {"img": str(usual_images(Path(split)) if images is None else images)}
         parts = [{"type": CocoDataset, "ann_file": str(split), "data_prefix": prefix}]
     datasets = [_build(part, classes) for part in parts]
     found = Split.of(datasets, classes or classes_by_label(datasets[0]) or ())

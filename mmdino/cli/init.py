@@ -1,4 +1,4 @@
-"""Write a config that fine-tunes a detector on a folder of COCO-format data."""
+"""Write a config that fine-tunes a detector on labelled images: COCO, YOLO, VOC or LabelMe."""
 
 import os
 import shlex
@@ -9,6 +9,7 @@ from typing import Any
 
 SPLITS = ("train", "val", "test")
 PRESET_NAMES = ("r50", "small", "dfine-n", "dfine-s", "dfine-m", "dfine-r18")
+FORMAT_NAMES = ("coco", "yolo", "voc", "labelme")
 VAL_SHARE = 0.2
 
 
@@ -27,7 +28,7 @@ class _Once(Action):
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("data_dir", type=_absolute, help="an export of Roboflow, CVAT, Label Studio or COCO")
+    add("data", type=_absolute, help="the data's folder, its data.yaml, or a zip of it")
     add("--out", help="the config to write (the folder's name, with .py)")
     add(
         "--preset",
@@ -47,14 +48,24 @@ def add_arguments(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="mirror half of the training images (yes, unless class names tell left from right)",
     )
+    add("--format", choices=FORMAT_NAMES, help="which labels to read, if the data has several")
     for split in SPLITS:
-        add(f"--{split}", type=Path, action=_Once, metavar="FILE", help=f"the {split} annotations")
+        add(f"--{split}", type=Path, action=_Once, metavar="PATH", help=f"the {split} annotations")
         add(f"--{split}-images", type=Path, action=_Once, metavar="DIR", help=f"the {split} images")
     add("--images", type=Path, action=_Once, metavar="DIR", help="the images of every split")
     add("--val-share", type=float, help=f"to hold out if there is no val file ({VAL_SHARE})")
     add("--skip-bad-images", action="store_true", help="leave out missing and broken images")
     add("--no-estimate", action="store_true", help="do not time a few steps of the model")
     add("--force", action="store_true", help="replace the config and the files written with it")
+
+
+def _unpacked(file: Path, parent: Path) -> Path:
+    from mmdino.data.archives import unpack
+
+    folder, is_new = unpack(file, parent)
+    done = "Unpacked" if is_new else "Had already unpacked"
+    print(f"{done} {file.name} to {folder}. Training reads that folder, so correct labels there.")
+    return folder
 
 
 def run(args: Namespace) -> None:
@@ -71,18 +82,24 @@ def run(args: Namespace) -> None:
 
     def located(path: Path) -> Path:
         """In the data's folder, or else from the current one."""
-        inside = args.data_dir / path
+        inside = (given.parent if given.is_file() else given) / path
         return _absolute(str(inside if inside.exists() else path))
 
-    name = args.out or f"{args.data_dir.name}.py"
+    given = args.data
+    is_zip = given.is_file() and given.suffix.lower() == ".zip"
+    is_generic = given.is_file() and given.stem in ("data", "dataset", "obj") and not is_zip
+    stem = given.parent.name if is_generic else given.stem if given.is_file() else given.name
+    name = args.out or f"{stem}.py"
     out = _absolute(name)
     check_out(out, args.weights, args.force)
     if args.val_share is not None and not 0 < args.val_share < 1:
         raise InputError(f"--val-share must be between 0 and 1, not {args.val_share}.")
+    if is_zip:
+        given = _unpacked(given, out.parent)
     files = {split: located(file) for split in SPLITS if (file := getattr(args, split))}
     folders = {split: getattr(args, f"{split}_images") or args.images for split in SPLITS}
     images = {split: located(folder) for split, folder in folders.items() if folder}
-    splits = find_splits(args.data_dir, files, images)
+    splits = find_splits(given, files, images, args.format)
     start = find_start(args.weights) if args.weights else None
     hold_out = stored_hold_out(out) or (start and start.hold_out) or HoldOut(VAL_SHARE)
     hold_out = replace(hold_out, val_share=args.val_share or hold_out.val_share)

@@ -9,7 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("run", help="a work folder, a model folder, a name such as detr-r50, or a config")
     add("--out", type=Path, metavar="DIR", help="the folder for index.html (RUN/report)")
     add("--checkpoint", help="the weights of a config, or other ones than a work folder's best")
-    add("--split", help="val (the default), test, train, or a COCO-format annotation file")
+    add("--split", help="val (the default), test, train, or a file or folder of annotations")
     add("--images", type=Path, metavar="DIR", help="the folder of that file's images (its own)")
     add("--data-root", type=Path, metavar="DIR", help="where the config's data is, if it has moved")
     add("--score-thr", type=float, help="the score threshold for all but AP (the model's own)")

@@ -1,4 +1,4 @@
-"""COCO-format data: one reader of annotations, one of images, and what is built on them."""
+"""Labelled images: one reader of annotations, one of images, and what is built on them."""
 
 from mmdino.data import augmentation
 from mmdino.data.dataset import CocoDataset

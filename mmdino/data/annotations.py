@@ -65,10 +65,11 @@ def as_name(value: Any) -> str:
 class Annotations:
     path: str
     images: list[ImageInfo]
-    categories: dict[str, Id]  # in the order of their ids
+    categories: dict[str, Id | None]  # in the order of their ids, if the format has any
     dummies: list[str] = field(default_factory=list)  # empty parents of the real categories
     notes: list[str] = field(default_factory=list)  # what was left out or assumed, and why
     dropped: int = 0  # boxes
+    crowd_mark: str = "'iscrowd' or 'ignore'"  # the format's word for it
 
     def counts(self) -> Counter[str]:
         return Counter(b.name for image in self.images for b in image.boxes if not b.crowd)
@@ -83,7 +84,7 @@ class Annotations:
         return [
             *self.notes,
             f"Left out of training and scoring {counted(crowds, 'crowd')}: boxes that have "
-            "'iscrowd' or 'ignore' set.",
+            f"{self.crowd_mark} set.",
         ]
 
     def check_classes(self, classes: Sequence[str], trained_on: bool) -> None:

@@ -9,6 +9,7 @@ from mmdet.datasets import CocoDataset as StockCocoDataset
 from mmengine.logging import print_log
 
 from mmdino.data.annotations import Annotations, Id, ImageInfo, as_name
+from mmdino.data.archives import check_origin
 from mmdino.data.image_files import check_files, drop_folders, fill_in_sizes, path_of
 from mmdino.data.reader import collector_paused, read_annotations
 from mmdino.data.splitting import take_part
@@ -23,6 +24,8 @@ class CocoDataset(StockCocoDataset):
     """Takes stock's options. Labels follow `metainfo.classes` by name, or else the file's ids.
 
     Args:
+        labels: How to read an `ann_file` that is a folder of label files, a list of images or a
+            data.yaml: its `format`, its `subset`, and whether unlabelled images are `background`.
         split: Use one part of the file, as in `dict(part="val", val_share=0.2)`. An image's name
             decides its part, unless a list `always_train` or `always_val` has it.
         keep_folders: Drop all but this many of the last folders from the file's image names.
@@ -36,6 +39,7 @@ class CocoDataset(StockCocoDataset):
     def __init__(
         self,
         *args: Any,
+        labels: Mapping[str, Any] | None = None,
         split: Mapping[str, Any] | None = None,
         keep_folders: int | None = None,
         skip_bad_images: bool = False,
@@ -44,7 +48,7 @@ class CocoDataset(StockCocoDataset):
         **options: Any,
     ) -> None:
         super().__init__(*args, lazy_init=True, **options)
-        self.split, self.known_classes = split, known_classes
+        self.labels, self.split, self.known_classes = labels, split, known_classes
         self.keep_folders, self.skip_bad_images = keep_folders, skip_bad_images
         classes = self._metainfo.get("classes")
         self.lists_classes = classes is not None
@@ -90,7 +94,9 @@ class CocoDataset(StockCocoDataset):
         return records
 
     def _read(self) -> Annotations:
-        annotations = read_annotations(self.ann_file, self.backend_args)
+        if not self.test_mode:
+            check_origin(self.ann_file)
+        annotations = read_annotations(self.ann_file, self.backend_args, self._folder, self.labels)
         if self.keep_folders is not None:
             drop_folders(annotations, self.keep_folders)
         if self.split is not None:

@@ -10,6 +10,14 @@ from mmdino.data.box_checks import wrong_box_format
 from mmdino.data.image_checks import Expected, check_images, upright_size
 from mmdino.errors import InputError
 
+# A file with one of these is meant as an image, so it is a failure if it cannot be read.
+IMAGE_SUFFIXES = frozenset(
+    """
+    .arw .avif .bmp .cr2 .cr3 .dcm .dng .exr .gif .hdr .heic .heif .j2k .jfif .jp2 .jpe .jpeg .jpg
+    .jxl .nef .pam .pbm .pfm .pgm .png .pnm .ppm .tga .tif .tiff .webp
+    """.split()  # noqa: SIM905
+)
+
 
 def locate(folder: str, name: str) -> str:
     """Tools write a name with a URL's escapes, and macOS an accent as a letter of its own."""

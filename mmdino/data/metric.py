@@ -4,7 +4,7 @@ import copy
 import io
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from itertools import count
 from pathlib import Path
@@ -49,17 +49,28 @@ class CocoMetric(StockCocoMetric):
     """Takes stock's options, and leaves it all but `metric="bbox"` with an `ann_file`.
 
     Labels meet the file's categories by name, and only the images that were tested are scored.
+
+    Args:
+        labels: Those of the data set, if `ann_file` stands for a label file to each image.
+        img_prefix: That data set's folder of images.
     """
 
-    def __init__(self, ann_file: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        ann_file: str | None = None,
+        labels: Mapping[str, Any] | None = None,
+        img_prefix: str | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(None, **options)
         if unknown := set(self.metric_items or ()) - {*PRECISIONS, *RECALLS}:
             raise InputError(f"metric_items has {unknown}; it takes {PRECISIONS + RECALLS}.")
         if len(self.proposal_nums) != 3:
             raise InputError(f"proposal_nums must be three limits, not {self.proposal_nums}.")
-        self.truth = None if ann_file is None else read_annotations(ann_file, self.backend_args)
-        if self.truth is None:
+        self.truth: Annotations | None = None
+        if ann_file is None:
             return
+        self.truth = read_annotations(ann_file, self.backend_args, img_prefix, labels)
         set_truth(self, COCO())  # stock asks for each sample's own truth if this is None
         if "segm" in self.metrics and not self.format_only:
             images = self.truth.images
@@ -108,8 +119,8 @@ class CocoMetric(StockCocoMetric):
     def _ids_to_write(self, truth: Annotations) -> list[Id]:
         """An id for every class: the file's, else the training file's, else one that is free."""
         classes = tuple(self.dataset_meta["classes"])
-        ids = dict(truth.categories)
-        lacking = [name for name in classes if name not in ids]
+        ids = {name: key for name, key in truth.categories.items() if key is not None}
+        lacking = [name for name in classes if name not in truth.categories]
         trained = self.dataset_meta.get("category_ids") or ()
         if all(key is None for key in trained) and classes == CocoDataset.METAINFO["classes"]:
             trained = COCO_IDS

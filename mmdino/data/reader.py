@@ -1,10 +1,9 @@
-"""The one reader of COCO-format files."""
+"""The one reader of annotations. It parses COCO's JSON, and checks every format alike."""
 
 import gc
 import json
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from reprlib import repr as brief
@@ -13,8 +12,11 @@ from typing import Any, TypeVar
 from mmengine import fileio
 
 from mmdino.data import cvat
-from mmdino.data.annotations import Annotations, Box, Id, ImageInfo, as_id, as_name, in_order
+from mmdino.data.annotations import Annotations, Box, Id, ImageInfo, as_id, in_order
 from mmdino.data.box_checks import drop_impossible_boxes, wrong_box_format
+from mmdino.data.fields import as_class, as_number, as_text
+from mmdino.data.formats.reading import read_labels
+from mmdino.data.formats.source import Source, is_source
 from mmdino.data.repeats import join_entries
 from mmdino.errors import InputError, counted, some
 
@@ -37,9 +39,29 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def read_annotations(path: str | Path, backend_args: dict[str, Any] | None = None) -> Annotations:
-    """Raises one InputError with all that is wrong in the file."""
-    return parse_annotations(str(path), load_json(path, backend_args))
+def read_annotations(
+    path: str | Path,
+    backend_args: dict[str, Any] | None = None,
+    images: str | Path | None = None,
+    labels: Mapping[str, Any] | None = None,
+) -> Annotations:
+    """Raises one InputError with all that is wrong in them.
+
+    `path` is a COCO-format file, or else that of a `Source`, which also takes the folder `images`
+    and the options `labels`.
+    """
+    if not is_source(path):
+        return parse_annotations(str(path), load_json(path, backend_args))
+    found = read_labels(Source.of(path, images, labels))
+    if problems := wrong_box_format(found.images):
+        raise InputError.of_all(f"{path} cannot be used:", problems)
+    return _cleaned(found)
+
+
+def _cleaned(found: Annotations) -> Annotations:
+    join_entries(found)
+    drop_impossible_boxes(found)
+    return found
 
 
 @collector_paused()
@@ -73,32 +95,10 @@ def _optional(entry: dict[str, Any], key: str, parse: Callable[[Any], Parsed]) -
     return _field(entry, key, parse) if entry.get(key) else 0
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"{brief(value)} is not text")
-    return value
-
-
-def _name(value: Any) -> str:
-    if not (name := as_name(value if isinstance(value, int) else _text(value))):
-        raise ValueError("it is blank")
-    return name
-
-
-def _number(value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        raise ValueError(f"{brief(value)} is not a number") from None
-    if not math.isfinite(number):
-        raise ValueError(f"{brief(value)} is not finite")
-    return number
-
-
 def _xywh(value: Any) -> tuple[float, float, float, float]:
     if not isinstance(value, list) or len(value) != 4:
         raise ValueError(f"{brief(value)} is not [x, y, width, height]")
-    x, y, width, height = map(_number, value)
+    x, y, width, height = map(as_number, value)
     return x, y, width, height
 
 
@@ -111,14 +111,14 @@ def _flag(value: Any) -> bool:
 
 
 def _category(entry: dict[str, Any]) -> tuple[Id, str]:
-    return _field(entry, "id", as_id), _field(entry, "name", _name)
+    return _field(entry, "id", as_id), _field(entry, "name", as_class)
 
 
 def _image(entry: dict[str, Any]) -> ImageInfo:
     _field(entry, "id", as_id)
-    width, height = (round(_optional(entry, side, _number)) for side in ("width", "height"))
+    width, height = (round(_optional(entry, side, as_number)) for side in ("width", "height"))
     size = (width, height) if min(width, height) > 0 else None
-    return ImageInfo(entry["id"], _field(entry, "file_name", _text).replace("\\", "/"), size, [])
+    return ImageInfo(entry["id"], _field(entry, "file_name", as_text).replace("\\", "/"), size, [])
 
 
 def _check_lists(path: str, content: Any) -> None:
@@ -154,7 +154,7 @@ class _Reader:
         xywh, category = _field(entry, "bbox", _xywh), _field(entry, "category_id", as_id)
         if category not in self.names:
             raise InputError(f"category_id {category!r} is none of {some(self.names)}")
-        area, crowd = _optional(entry, "area", _number), _optional(entry, "iscrowd", _flag)
+        area, crowd = _optional(entry, "area", as_number), _optional(entry, "iscrowd", _flag)
         if crowd and cvat.is_one_object(entry):
             self.masks, crowd = self.masks + 1, False
         box = Box(
@@ -211,11 +211,9 @@ class _Reader:
             found.notes.append(
                 f"Replaced {counted(self.turned, 'rotated box')} by the upright ones around them."
             )
-        join_entries(found)
-        drop_impossible_boxes(found)
-        return found
+        return _cleaned(found)
 
-    def _categories(self, used: set[Id]) -> tuple[dict[str, Id], list[str]]:
+    def _categories(self, used: set[Id]) -> tuple[dict[str, Id | None], list[str]]:
         """Ids of one name are one class. Roboflow puts first a parent of all, with no boxes."""
         parents = {
             str(entry.get("supercategory"))

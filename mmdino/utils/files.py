@@ -22,6 +22,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def relative_path(path: str | Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # on another drive
+        return str(path)
+
+
 def write_atomically(content: bytes, path: Path) -> None:
     with replacing(path) as file:
         file.write(content)

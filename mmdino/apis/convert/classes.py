@@ -52,7 +52,7 @@ def _category_names(converted: Converted, annotations: Path | None) -> dict[int,
             raise InputError(
                 f"Its rows are for the ids 0 to {rows - 1}, and {annotations} has {some(rowless)}."
             )
-        return {int(key): name for name, key in categories.items()}
+        return {int(key or 0): name for name, key in categories.items()}
     if rows != COCO_ROWS:
         return {}
     if not converted.is_coco:  # the papers' scripts keep 91 rows for any data, unless told not to

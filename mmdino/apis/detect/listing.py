@@ -11,15 +11,9 @@ from PIL import ImageSequence
 
 from mmdino.apis.detect.images import Source
 from mmdino.data import decoding
+from mmdino.data.image_files import IMAGE_SUFFIXES
 from mmdino.errors import InputError, some
 
-# A file with one of these is meant as an image, so it is a failure if it cannot be read.
-SUFFIXES = frozenset(
-    """
-    .arw .avif .bmp .cr2 .cr3 .dcm .dng .exr .gif .hdr .heic .heif .j2k .jfif .jp2 .jpe .jpeg .jpg
-    .jxl .nef .pam .pbm .pfm .pgm .png .pnm .ppm .tga .tif .tiff .webp
-    """.split()  # noqa: SIM905
-)
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SUBFILE_TYPE, PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
@@ -58,7 +52,7 @@ class Listing:
 
 
 def _is_image(path: Path) -> bool:
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     with path.open("rb") as file:
         return decoding.open_image(file) is not None

@@ -1,27 +1,25 @@
-"""Find the splits of an export, as Roboflow, CVAT, Label Studio and COCO itself lay them out."""
+"""Find the splits of an export, as its tool lays them out, in COCO's format or another."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from mmdino.apis.init.label_layouts import LabelFinder
+from mmdino.apis.init.photo_folders import ambiguous, fitness, not_found
 from mmdino.data.annotations import Annotations
+from mmdino.data.formats import manifests
+from mmdino.data.formats.files import WORDS, head, split_of, suffix_of
+from mmdino.data.formats.kinds import FORMATS, LABELME, YOLO
+from mmdino.data.formats.source import Source, is_source
 from mmdino.data.image_files import drop_folders, locate, tail
 from mmdino.data.reader import collector_paused, load_json, parse_annotations, read_annotations
 from mmdino.errors import InputError, counted, some
 
-OWN_FOLDER = "_mmdino"  # the ending of the folder that `init` writes beside a config
-WORDS = {
-    "train": ("train", "training", "trainval"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
-PHOTOS = {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures", "rgb"}
-NOT_PHOTOS = {"annotations", "depth", "gt", "label", "labels", "mask", "masks", "seg", "thumbnails"}
-DEPTH = 3
 COCO_KEYS = re.compile(rb'"(images|annotations|categories)"')
 SAMPLES = 40
 NAME_THEM = "Name one file for each split with --train, --val and --test."
@@ -32,26 +30,7 @@ class Split:
     annotations: Annotations
     images: Path
     keep_folders: int | None = None  # of each name, if the images were found by the ends of those
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    for folder, inner, files in os.walk(root, followlinks=True):
-        is_deepest = len(Path(folder).relative_to(root).parts) >= DEPTH
-        skipped = ("work_dirs", "__MACOSX", OWN_FOLDER)
-        inner[:] = sorted(
-            n for n in inner if not (is_deepest or n[0] == "." or n.endswith(skipped))
-        )
-        yield Path(folder), sorted(name for name in files if name[0] != ".")
-
-
-def _split_of(path: Path, root: Path) -> str | None:
-    """By the innermost name that says."""
-    parts = path.relative_to(root).parts if path.is_relative_to(root) else path.parts[-2:]
-    for part in reversed(parts):
-        words = re.findall("[a-z]+", part.lower())
-        if named := [split for split, its in WORDS.items() if set(its) & set(words)]:
-            return named[0]
-    return None
+    labels: dict[str, Any] | None = None  # the data set's option, unless the format is COCO's
 
 
 @collector_paused()
@@ -77,12 +56,20 @@ def _read_if_boxes(file: Path) -> Annotations | str:
     return parse_annotations(str(file), content)
 
 
-def _find_files(root: Path) -> dict[str, Annotations]:
+def _may_be_coco(file: Path) -> bool:
+    return not LABELME.sign.search(start := head(file)) or bool(COCO_KEYS.search(start))
+
+
+def _find_files(
+    root: Path, listing: Mapping[Path, list[str]]
+) -> tuple[dict[str, Annotations], list[str]]:
+    """The COCO-format files by split, and notes on the other JSON files."""
     files = [
         folder / name
-        for folder, names in _walk(root)
+        for folder, names in listing.items()
         for name in names
         if name.lower().endswith(".json") and not name.startswith(OTHER_TASKS)
+        if _may_be_coco(folder / name)
     ]
     found: dict[str | None, list[Annotations]] = defaultdict(list)
     others: dict[str, list[Path]] = defaultdict(list)
@@ -96,7 +83,7 @@ def _find_files(root: Path) -> dict[str, Annotations]:
         if isinstance(read, str):
             others[read].append(file.relative_to(root))
         else:
-            found[_split_of(file, root)].append(read)
+            found[split_of(file, root)].append(read)
     if problems:
         raise InputError("\n".join(problems))
     notes = [
@@ -104,13 +91,11 @@ def _find_files(root: Path) -> dict[str, Annotations]:
         for reason, paths in others.items()
     ]
     if not found:
-        raise InputError.of_all(f"{root} has no file of boxes in COCO's format.", notes)
-    passed_over = {_split_of(root / path, root) for paths in others.values() for path in paths}
+        return {}, notes
+    passed_over = {split_of(root / path, root) for paths in others.values() for path in paths}
     if "train" in passed_over and not found.keys() & {"train", None}:
         raise InputError.of_all(f"{root} has no training file of boxes. {NAME_THEM}", notes)
-    splits = _by_split(found)
-    splits["train"].notes += notes
-    return splits
+    return _by_split(found), notes
 
 
 def _by_split(found: Mapping[str | None, list[Annotations]]) -> dict[str, Annotations]:
@@ -123,18 +108,6 @@ def _by_split(found: Mapping[str | None, list[Annotations]]) -> dict[str, Annota
     return {split: found[split][0] for split in WORDS if split in found}
 
 
-def _fitness(folder: Path, file: Path, root: Path) -> tuple[int, ...]:
-    """How well a folder's name and place suit the file's images. Masks often share their names."""
-    inner = folder.relative_to(root).parts if folder.is_relative_to(root) else (folder.name,)
-    words = set(re.findall("[a-z]+", " ".join(inner).lower()))
-    split, wanted = _split_of(folder, root), _split_of(file, root)
-    is_photos = not words & NOT_PHOTOS
-    is_named = bool(words & PHOTOS) or (len(inner) == 1 and split is not None)
-    is_usual = is_photos and (is_named or folder == file.parent)
-    nearness = len(os.path.commonpath([folder, file])) if is_usual else 0
-    return split in (wanted, None), is_usual, is_photos, split == wanted, nearness
-
-
 def _best_folder(file: Path, names: list[str], root: Path, folders: list[Path]) -> Path | None:
     found = {
         folder: paths
@@ -143,15 +116,12 @@ def _best_folder(file: Path, names: list[str], root: Path, folders: list[Path]) 
     }
     most = max(map(len, found.values()), default=0)
     ranks = {
-        folder: (*_fitness(paths[0].parent, file, root), 2 * len(paths) > most)
+        folder: (*fitness(paths[0].parent, file, root), 2 * len(paths) > most)
         for folder, paths in found.items()
     }
     best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
     if len({found[folder][0].resolve() for folder in best}) > 1:
-        raise InputError(
-            f"The images of {file} could be those in {some(best)}. Name the folder with "
-            "--images, or with --train-images and its kin."
-        )
+        raise ambiguous(file, best)
     return best[0] if best else None
 
 
@@ -170,23 +140,68 @@ def _find_images(annotations: Annotations, root: Path, folders: list[Path]) -> S
             )
             drop_folders(annotations, kept)
             return Split(annotations, folder, kept)
-    raise InputError(
-        f"The images of {file}, such as {some(sample, 2)}, are not in {folders[0]} or below it. "
-        "Name their folder with --images, or with --train-images and its kin."
-    )
+    raise not_found(file, sample, folders[0])
+
+
+def _read(source: Source) -> Split:
+    annotations = read_annotations(source.path, None, source.images, source.options())
+    return Split(annotations, source.images, labels=source.options())
+
+
+def _search(finder: LabelFinder) -> Mapping[str, Annotations | Source]:
+    """COCO's format goes first, and a data.yaml second."""
+    root, wanted, folders = finder.root, finder.wanted, finder.folders()
+    files, notes = _find_files(root, finder.listing) if wanted in (None, "coco") else ({}, [])
+    sources = {} if files else finder.find(folders)
+    if not (files or sources):
+        titles = {"coco": "COCO"} | {name: kind.title for name, kind in FORMATS.items()}
+        zips = [name for name in finder.listing.get(root, ()) if suffix_of(name) == ".zip"]
+        raise InputError.of_all(
+            f"{root} has no file of boxes in the format of "
+            f"{titles[wanted] if wanted else 'any of ' + some(titles.values())}.",
+            notes + [f"To read a zip, name it in the folder's place: {some(zips)}."] * bool(zips),
+        )
+    used = (sources["train"].format or YOLO.name) if sources else None
+    finder.notes += notes if files else []
+    finder.notes += [
+        f"Passed over the {FORMATS[name].title} labels in {some(places, 3)}. For those, give "
+        f"--format {name}."
+        for name, places in folders.items()
+        if name != used and not wanted
+    ]
+    return files or sources
 
 
 def find_splits(
-    root: Path, files: Mapping[str, Path], images: Mapping[str, Path]
+    data: Path, files: Mapping[str, Path], images: Mapping[str, Path], wanted: str | None = None
 ) -> dict[str, Split]:
-    """`files` and `images` are what the user named, by split. All paths are absolute."""
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder.")
+    """All paths are absolute.
+
+    Args:
+        data: A folder, or a data.yaml.
+        files: The annotations that the user named, by split.
+        images: The folders of images that the user named.
+        wanted: The format to look for, "coco" or one of `FORMATS`.
+    """
+    is_manifest = data.is_file() and suffix_of(data.name) in manifests.SUFFIXES
+    if not (is_manifest or data.is_dir()):
+        raise InputError(f"{data} is not a folder, a data.yaml or a zip.")
     if files and "train" not in files:
         raise InputError("--val and --test need --train too.")
-    found = {split: read_annotations(file) for split, file in files.items()} or _find_files(root)
-    folders = [folder for folder, _ in _walk(root)]
-    return {
-        split: _find_images(annotations, root, [images[split]] if split in images else folders)
-        for split, annotations in found.items()
+    finder = LabelFinder(data.parent if is_manifest else data, images, wanted)
+    found: Mapping[str, Annotations | Source]
+    if files:
+        sources = finder.of_paths({s: path for s, path in files.items() if is_source(path)})
+        found = {s: sources.get(s) or read_annotations(path) for s, path in files.items()}
+    else:
+        found = finder.of_manifest(data) if is_manifest else _search(finder)
+    splits = {
+        split: _read(each)
+        if isinstance(each, Source)
+        else _find_images(
+            each, finder.root, [images[split]] if split in images else [*finder.listing]
+        )
+        for split, each in found.items()
     }
+    splits["train"].annotations.notes += finder.notes
+    return splits

@@ -61,7 +61,9 @@ def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -
         except InputError as error:
             problems.append(str(error))
         if not counts and name == "test":
-            train.annotations.notes.append(f"Left out {annotations.path}: no boxes.")
+            train.annotations.notes.append(
+                f"Left out the test split of {annotations.path}: no boxes."
+            )
             del splits[name]
         elif not counts:
             problems.append(

@@ -14,7 +14,9 @@ from mmdino.apis.init.pipelines import STAGES
 from mmdino.apis.init.plan import Plan
 from mmdino.apis.init.survey import Survey
 from mmdino.config.text import literal
+from mmdino.data.image_files import path_of
 from mmdino.data.splitting import HoldOut
+from mmdino.utils.files import relative_path
 
 USER_CONFIG = """\
 # Written by `mmdino init`. Edit it freely, and move it only together with the folder of its base.
@@ -40,7 +42,6 @@ LOADER = """
 {options}    )
 )
 """
-EVALUATOR = '{stage}_evaluator = dict(ann_file={stage}_dataloader["dataset"]["ann_file"])\n'
 # An import statement would switch mmengine to its lazy-import syntax.
 BASE = """\
 # Written by `mmdino init`: its preset in full, so that no upgrade of mmdino changes this model.
@@ -61,18 +62,28 @@ def _names(names: tuple[str, ...]) -> str:
     return "(\n" + textwrap.indent("".join(f"{name!r},\n" for name in names), "    ") + ")"
 
 
-def _relative(path: str | Path, start: Path) -> str:
-    try:
-        return Path(os.path.relpath(path, start)).as_posix()
-    except ValueError:  # on another drive
-        return str(path)
-
-
 def _data_root(data: Survey) -> Path:
     """The innermost folder that holds all of the data on the training file's drive."""
     splits = data.splits.values()
-    folders = [f for s in splits for f in (Path(s.annotations.path).parent, s.images)]
+    paths = [path for s in splits for path in (Path(s.annotations.path), s.images)]
+    folders = [path.parent if path.is_file() else path for path in paths]
     return Path(os.path.commonpath([f for f in folders if f.drive == folders[0].drive]))
+
+
+def _marker(data: Survey, root: Path, folder: Path) -> str:
+    """What shows that the data is in a place. A folder around the config would always be there."""
+    train = data.splits["train"]
+    if Path(train.annotations.path) == root and folder.is_relative_to(root):
+        return relative_path(path_of(train.annotations.images[0], str(train.images)), root)
+    return relative_path(train.annotations.path, root)
+
+
+def _in_root(path: str | Path, root: Path) -> str:
+    """As an expression of the config."""
+    inner = relative_path(path, root)
+    if Path(inner).is_absolute():
+        return repr(inner)
+    return "data_root" if inner == "." else f"data_root + {'/' + inner!r}"
 
 
 def base_text(plan: Plan, data: Survey, folder: Path) -> str:
@@ -90,8 +101,8 @@ def base_text(plan: Plan, data: Survey, folder: Path) -> str:
         load_from = f"_mmdino.beside_config({WEIGHTS!r})"
     text = BASE.format(
         root=str(root),
-        relative_root=_relative(root, folder),
-        marker=_relative(data.splits["train"].annotations.path, root),
+        relative_root=relative_path(root, folder),
+        marker=_marker(data, root, folder),
         load_from=load_from,
         hooks=hooks,
         settings=base.pretty_text,
@@ -101,18 +112,29 @@ def base_text(plan: Plan, data: Survey, folder: Path) -> str:
 
 def _dataset_options(data: Survey, name: str) -> Iterator[str]:
     split, root = data.splits[name], _data_root(data)
-    images = "" if split.images == root else _relative(split.images, root)
-    file = _relative(split.annotations.path, root)
+    images = "" if split.images == root else relative_path(split.images, root)
     yield "metainfo=metainfo"
     yield "data_root=data_root"
     yield f"data_prefix=dict(img={images!r})"
-    yield "ann_file=" + (repr(file) if Path(file).is_absolute() else f"data_root + {'/' + file!r}")
+    yield f"ann_file={_in_root(split.annotations.path, root)}"
+    if split.labels:
+        yield f"labels=dict({', '.join(f'{key}={value!r}' for key, value in split.labels.items())})"
     if data.hold_out and name != "test":
         yield f"split=dict(hold_out, part={name!r})"
     if split.keep_folders is not None:
         yield f"keep_folders={split.keep_folders}"
     if data.skips_bad_images:
         yield "skip_bad_images=True"
+
+
+def _evaluator(data: Survey, stage: str, name: str) -> str:
+    split, dataset = data.splits[name], f'{stage}_dataloader["dataset"]'
+    options = [f'ann_file={dataset}["ann_file"]']
+    if split.labels is None:
+        return f"{stage}_evaluator = dict({options[0]})\n"
+    options += [f'labels={dataset}["labels"]'] * bool(split.labels)
+    options.append(f"img_prefix={_in_root(split.images, _data_root(data))}")
+    return "".join([f"{stage}_evaluator = dict(\n", *(f"    {x},\n" for x in options), ")\n"])
 
 
 def user_text(plan: Plan, data: Survey, folder: Path) -> str:
@@ -129,9 +151,10 @@ def user_text(plan: Plan, data: Survey, folder: Path) -> str:
         lists = [f"{key}={_names(tuple(names))}" for key, names in options.items() if names]
         text += HOLD_OUT.format(", ".join([share, *by_folder, *lists]))
     for stage in STAGES:
-        lines = _dataset_options(data, stage if stage in data.splits else "val")
+        name = stage if stage in data.splits else "val"
+        lines = _dataset_options(data, name)
         text += LOADER.format(stage=stage, options="".join(f"        {x},\n" for x in lines))
-        text += EVALUATOR.format(stage=stage) if stage != "train" else ""
+        text += _evaluator(data, stage, name) if stage != "train" else ""
     return literal(text)
 
 

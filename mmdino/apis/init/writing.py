@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS, write_model_folder
-from mmdino.apis.init.layouts import OWN_FOLDER
 from mmdino.apis.init.plan import Plan
 from mmdino.apis.init.survey import Survey
 from mmdino.apis.init.templates import base_text, user_text
+from mmdino.data.formats.files import OWN_FOLDER
 from mmdino.errors import InputError
 from mmdino.utils.files import write_atomically
 

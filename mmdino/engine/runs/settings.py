@@ -16,6 +16,7 @@ LONGEST_VALUE = 60
 ATTENTIONS: list[Any] = [DeformableAttention, DenseAttention]
 # These say where files are. A moved folder changes them, and the data is compared by content.
 LOCATIONS = {"data_root", "ann_file", "data_prefix", "backend_args", "outfile_prefix", "_scope_"}
+LOCATIONS |= {"img_prefix"}
 # Types that stand for each other.
 TWINS = {"LoadImage": "LoadImageFromFile", "SyncBN": "BN"}
 # Model options that steer training or choose detections, and leave the network's function alone.
