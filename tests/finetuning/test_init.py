@@ -162,7 +162,7 @@ def test_a_file_that_is_no_set_of_boxes_is_named_and_passed_over(init, export):
         "texts.json": {"images": content["images"], "annotations": [{"caption": "cells"}]},
         "gallery.json": {"images": 4, "annotations": 8},
     }
-    others |= {f"images/{n}.json": {"shapes": []} for n in range(250)}
+    others |= {f"images/{n}.json": {"camera": n} for n in range(250)}
     for name, other in others.items():
         (export.folder / name).write_bytes(
             other if type(other) is bytes else json.dumps(other).encode()
