@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from mmengine.config import DictAction
+from mmdino.cli.options import Overrides
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--names", nargs="+", metavar="NAME", help="what to call each model")
     add("--against-stock", action="store_true", help="also run each model's stock mmdet twin")
-    add("--cfg-options", nargs="+", action=DictAction, default={}, metavar="KEY=VALUE")
+    add("--cfg-options", nargs="+", action=Overrides, default={}, metavar="KEY=VALUE")
 
     add = parser.add_argument_group("data").add_argument
     add("--split", help="test, val, train or an annotation file (the first trained model's test)")

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from mmengine.config import DictAction
+from mmdino.cli.options import Overrides, add_precision
 
 
 def add_run_arguments(parser: ArgumentParser) -> None:
@@ -12,10 +12,11 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     add(
         "--cfg-options",
         nargs="+",
-        action=DictAction,
+        action=Overrides,
         metavar="KEY=VALUE",
         help="override settings, as in train_cfg.max_epochs=3 or key='[a,b]'",
     )
     add("--device", help="cpu, cuda, cuda:1... (the GPU if there is one)")
+    add_precision(parser)
     add("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     add("--local-rank", "--local_rank", type=int, default=0)

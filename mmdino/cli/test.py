@@ -27,6 +27,7 @@ def run(args: Namespace) -> None:
     from mmdino.apis.detect.models import weights_in
     from mmdino.apis.tools.pickles import DumpResults
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
+    from mmdino.cli.run_precision import set_precision
     from mmdino.cli.run_views import NO_VIEWS, add_views
     from mmdino.engine.pairing import PairingHook
     from mmdino.engine.parts import detector_of
@@ -39,6 +40,7 @@ def run(args: Namespace) -> None:
         raise InputError(f"Name a checkpoint, since there is no run in {source}.")
     config.load_from = str(weights_in(Path(source))) if Path(source).is_dir() else source
     config.resume = False
+    set_precision(config, "test", args.precision, amp=False)
     pairing = PairingHook(config.pretty_text, overridden=list(args.cfg_options or ()))
     if args.show or args.show_dir:
         config = trigger_visualization_hook(config, args)

@@ -4,22 +4,23 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-
-from mmengine.config import Config
-from mmengine.device import get_device
-from mmengine.runner import Runner
+from typing import TYPE_CHECKING
 
 from mmdino.cli.faults import plain_errors
 from mmdino.cli.run_arguments import add_run_arguments
-from mmdino.compat.runner import set_start
 from mmdino.errors import InputError
+
+if TYPE_CHECKING:
+    from mmengine.runner import Runner
 
 LATEST = "auto"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument("--amp", action="store_true", help="train in mixed precision, on a GPU")
+    parser.add_argument(
+        "--amp", action="store_true", help="mixed precision: float16 on a GPU, bfloat16 on a CPU"
+    )
     parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate to the total batch"
     )
@@ -34,10 +35,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
+    from mmdino.cli.run_precision import set_precision
     from mmdino.engine import RunFolderHook
 
     config = config_of(args, "train")
-    stays_in_float32 = _apply_flags(args, config)
+    if args.auto_scale_lr:
+        if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
+            raise InputError(
+                f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}"
+            )
+        config.auto_scale_lr.enable = True
+    note = set_precision(config, "train", args.precision, args.amp)
     runner = build_runner(config)
     folder_hooks = [hook for hook in runner.hooks if isinstance(hook, RunFolderHook)]
     try:
@@ -46,8 +54,8 @@ def run(args: Namespace) -> None:
         if args.resume:
             _resume(runner, args.resume)
         check_inputs(runner, ["train", "val"])
-        if stays_in_float32:
-            runner.logger.info("Mixed precision needs a GPU, so this run is in float32.")
+        if note:
+            runner.logger.info(note)
         runner.train()
         command = shlex.join(["mmdino", "report", runner.work_dir])
         runner.logger.info(f"To see what the model gets wrong:\n    {command}")
@@ -56,27 +64,8 @@ def run(args: Namespace) -> None:
             hook.release()
 
 
-def _apply_flags(args: Namespace, config: Config) -> bool:
-    """Returns whether mixed precision was asked for, and cannot be had."""
-    if args.auto_scale_lr:
-        if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
-            raise InputError(
-                f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}"
-            )
-        config.auto_scale_lr.enable = True
-    wrapper = config.get("optim_wrapper") or {}
-    if args.amp:
-        wrapper["type"] = "AmpOptimWrapper"
-        wrapper.setdefault("loss_scale", "dynamic")
-    if "AmpOptimWrapper" not in str(wrapper.get("type")) or get_device() != "cpu":
-        return False
-    wrapper["type"] = "OptimWrapper"
-    for option in ("loss_scale", "dtype", "use_fsdp"):
-        wrapper.pop(option, None)
-    return True
-
-
-def _resume(runner: Runner, source: str) -> None:
+def _resume(runner: "Runner", source: str) -> None:
+    from mmdino.compat.runner import set_start
     from mmdino.engine.ranks import on_first_rank
     from mmdino.engine.runs.folder import WorkFolder
 

@@ -1,7 +1,9 @@
 """torch's private operators and flags that the fast paths use."""
 
+import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
@@ -32,9 +34,29 @@ def fused_convolution(
     conv: Any, x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor, then: str | None
 ) -> Tensor:
     """convolution + shortcut, and `then` perhaps "relu", in one pass that overwrites `shortcut`."""
+    bias = None if bias is None else bias.to(x.dtype)
     given = weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
     fused = torch.ops.mkldnn._convolution_pointwise_.binary
     return fused(shortcut, x, *given, "add", 1.0, then, [], None)
+
+
+def fused_pointwise(pixels: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    """A 1x1 convolution by a matrix. Its bias may be float32 whatever the rest is."""
+    given = weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1
+    name = "relu" if relu else "none"
+    return torch.ops.mkldnn._convolution_pointwise(pixels, *given, name, (), None)
+
+
+@cache
+def onednn_takes_bfloat16() -> bool:
+    """It also does on a CPU with AVX-512 alone, by emulation."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """On Arm, oneDNN emulates nothing. A torch before 2.5 cannot tell on x86."""
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return is_arm or getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 
 
 def cpu_attention_operator() -> Any:

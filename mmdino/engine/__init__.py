@@ -7,6 +7,7 @@ from mmdino.engine.console import ConsoleHook
 from mmdino.engine.convergence import ConvergenceHook
 from mmdino.engine.divergence import DivergenceHook
 from mmdino.engine.optimizer import AdamW
+from mmdino.engine.precision import PrecisionHook
 from mmdino.engine.progress import ProgressBarHook
 from mmdino.engine.rates import BackboneApart, FlatCosineLR
 from mmdino.engine.resuming import ResumeHook
@@ -31,6 +32,7 @@ __all__ = [
     "ExpMomentumEMA",
     "FlatCosineLR",
     "MomentumAnnealingEMA",
+    "PrecisionHook",
     "ProgressBarHook",
     "ResumeHook",
     "RunFolderHook",

@@ -23,7 +23,10 @@ def attend(
         positions, weights = reference.resolve(layout, positions, weights, anchors, points)
         anchors = None
     if native:
-        return Attend.apply(
+        is_trained = value.requires_grad or positions.requires_grad or weights.requires_grad
+        # An autograd function costs more than a small kernel.
+        run = Attend.apply if is_trained else torch.ops.mmdino.attend.default
+        return run(
             layout.kernel,
             value.contiguous(),
             layout.levels,

@@ -1,12 +1,12 @@
 """Deformable attention on the CPU.
 
-Threads come from a Python pool and not from Numba, whose OpenMP layer aborts in a forked child.
+Threads come from `run_tasks` and not from Numba, whose OpenMP layer aborts in a forked child.
 Each number is summed by one thread in one order, so results do not depend on the thread count.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -21,58 +21,83 @@ from mmdino.utils.runtime import run_tasks, widen
 Array = Any  # Numba infers the types
 # Less work than this, in sampled points, is done before a second thread would wake.
 POINTS_A_TASK = 1 << 15
+CACHE_LINE = 64
+OUTSIDE = -(2.0**52)  # in place of a cell that is off its level; any sum with it is negative
+POSITIVE = 2**32 - 1  # a mask that shows LLVM that an index does not count from the end
+# The rows of `frames`: a level's side, a step in cells, the row of cell 0, and rows to the next.
+SIDE, STEP, FIRST, STRIDE = range(4)
 
 inline = njit(inline="always")
 
 
 def kernel(function: Callable[..., None]) -> Any:
     # No "fast" flag: it would let LLVM assume that locations are finite and drop the bounds test.
-    compile_it = partial(njit, function, nogil=True, fastmath={"contract"}, error_model="numpy")
+    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+    # With its runtime, Numba counts references to arrays in the innermost loop.
+    compile_it = partial(njit, function, _nrt=False, **options)
     try:
         return compile_it(cache=True)
     except RuntimeError:  # Numba found no folder that it may write its cache to
         return compile_it()
 
 
-@inline
-def _fill_shares(shares: Array, weights: Array, row: int, softmax: bool) -> None:
-    if not softmax:
-        for k in range(len(shares)):
-            shares[k] = weights[row, k]
-        return
-    largest, total = weights[row, 0], 0.0
-    for k in range(len(shares)):
-        largest = max(largest, weights[row, k])
-    for k in range(len(shares)):
-        shares[k] = math.exp(weights[row, k] - largest)
-        total += shares[k]
-    for k in range(len(shares)):
-        shares[k] *= 1 / total
+@kernel
+def _fill_frames(frames: Array, levels: Array, firsts: Array, heads: int, anchor: int) -> None:
+    """For the x and the y of each point of a query, on an image's (L, 3) levels."""
+    for head in range(heads):
+        for level in range(len(levels)):
+            start, h, w = levels[level, 0], levels[level, 1], levels[level, 2]
+            points = firsts[level + 1] - firsts[level]
+            for k in range(firsts[level], firsts[level + 1]):
+                x = 2 * (head * firsts[-1] + k)
+                frames[FIRST, x], frames[STRIDE, x] = head, heads
+                frames[FIRST, x + 1], frames[STRIDE, x + 1] = start * heads, w * heads
+                for at, side in ((x, w), (x + 1, h)):
+                    step = side if anchor == 0 else 1.0 if anchor == 2 else side / (2 * points)
+                    frames[SIDE, at], frames[STEP, at] = side, step
 
 
 @inline
-def _level(levels: Array, image: int, level: int) -> tuple[Any, Any, Any]:
-    start, h, w = levels[image, level, 0], levels[image, level, 1], levels[image, level, 2]
-    return np.int64(start), np.int64(h), np.int64(w)
+def _anchor(anchors: Array, query: int) -> tuple[float, float, float, float]:
+    """cell coordinate = centre * side - 0.5 + size * step * position."""
+    x = y = 0.0
+    width = height = 1.0
+    if anchors.shape[1] > 0:
+        x, y = anchors[query, 0], anchors[query, 1]
+    if anchors.shape[1] == 4:
+        width, height = anchors[query, 2], anchors[query, 3]
+    return x, y, width, height
 
 
 @inline
-def _frame(anchors: Array, query: int, axis: int, size: int, points: int) -> tuple[float, float]:
-    """Along one axis of a level, cell coordinate = origin + step * position."""
-    if anchors.shape[1] == 0:
-        return -0.5, float(size)
-    step = 1.0 if anchors.shape[1] == 2 else anchors[query, 2 + axis] * size / (2 * points)
-    return anchors[query, axis] * size - 0.5, step
+def _locate(
+    rows: Array, fractions: Array, positions: Array, query: int, frames: Array, anchor: Any
+) -> None:
+    """The cells on both sides of each of a query's coordinates, and how far on it lies.
+
+    A cell's row of the value is the sum of its x's and its y's. This is apart from the sampling,
+    and has no branches, so that it runs in SIMD.
+    """
+    x, y, width, height = anchor
+    for at in range(len(fractions)):
+        side, is_y = frames[SIDE, at], at & 1
+        step = (height if is_y else width) * frames[STEP, at]
+        coordinate = (y if is_y else x) * side - 0.5 + step * positions[query, at]
+        # NaN fails both comparisons, and so lands outside with everything far away.
+        coordinate = coordinate if (coordinate > -1) & (coordinate < side) else -2.0
+        below = np.floor(coordinate)
+        low = frames[FIRST, at] + below * frames[STRIDE, at]
+        high = low + frames[STRIDE, at]
+        rows[2 * at] = low if below >= 0 else OUTSIDE
+        rows[2 * at + 1] = high if (below >= -1) & (below + 1 < side) else OUTSIDE
+        fractions[at] = coordinate - below
 
 
 @inline
-def _neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, float, float]:
-    """The cells on each side, their shares and those shares' slopes; 0 for a cell outside."""
-    below = math.floor(coordinate)
-    fraction = coordinate - below
-    has_low, has_high = 1.0 * (below >= 0), 1.0 * (below + 1 < size)
-    low, high = max(below, 0), min(below + 1, size - 1)
-    return low, high, (1 - fraction) * has_low, fraction * has_high, -has_low, has_high
+def _corners(rows: Array, at: int) -> tuple[int, int, int, int]:
+    """The rows around a point, in reading order. One that is off its level is negative."""
+    left, right, top, bottom = rows[4 * at], rows[4 * at + 1], rows[4 * at + 2], rows[4 * at + 3]
+    return top + left, top + right, bottom + left, bottom + right
 
 
 @kernel
@@ -81,42 +106,34 @@ def _forward(
     levels: Array,
     owners: Array,
     positions: Array,
-    weights: Array,
+    shares: Array,
     anchors: Array,
     firsts: Array,
     output: Array,
+    frames: Array,
+    rows: Array,
+    fractions: Array,
     width: tuple[int, ...],
     queries: tuple[int, int],
 ) -> None:
-    heads = value.shape[1]
-    shares = np.empty(weights.shape[1], value.dtype)
+    heads, samples, image, one = value.shape[1], firsts[-1], -1, np.float32(1)
     for query in range(*queries):
-        image = owners[query]
+        if owners[query] != image:
+            image = owners[query]
+            _fill_frames(frames, levels[image], firsts, heads, anchors.shape[1])
+        _locate(rows, fractions, positions, query, frames, _anchor(anchors, query))
         for head in range(heads):
-            row = query * heads + head
-            _fill_shares(shares, weights, row, anchors.shape[1] > 0)
-            total = zeros(value, width)
-            for level in range(levels.shape[1]):
-                start, h, w = _level(levels, image, level)
-                points = firsts[level + 1] - firsts[level]
-                origin_x, step_x = _frame(anchors, query, 0, w, points)
-                origin_y, step_y = _frame(anchors, query, 1, h, points)
-                for k in range(firsts[level], firsts[level + 1]):
-                    x = origin_x + step_x * positions[row, k, 0]
-                    y = origin_y + step_y * positions[row, k, 1]
-                    if not (-1 < x < w and -1 < y < h):
-                        continue
-                    x0, x1, left, right, _, _ = _neighbours(x, w)
-                    y0, y1, top, bottom, _, _ = _neighbours(y, h)
-                    upper, lower = (start + y0 * w) * heads + head, (start + y1 * w) * heads + head
-                    top, bottom = top * shares[k], bottom * shares[k]
-                    total = add_scaled(total, top * left, load(value, upper + x0 * heads, width))
-                    total = add_scaled(total, top * right, load(value, upper + x1 * heads, width))
-                    total = add_scaled(total, bottom * left, load(value, lower + x0 * heads, width))
-                    total = add_scaled(
-                        total, bottom * right, load(value, lower + x1 * heads, width)
-                    )
-            store(output, row, total)
+            upper = lower = zeros(value, width)  # two sums, so that neither waits for the other
+            for point in range(head * samples, (head + 1) * samples):
+                at = point & POSITIVE
+                a, b, c, d = _corners(rows, at)
+                right, bottom = fractions[2 * at], fractions[2 * at + 1]
+                above, below = shares[query, at] * (one - bottom), shares[query, at] * bottom
+                upper = add_scaled(upper, above * (one - right), load(value, a, width))
+                upper = add_scaled(upper, above * right, load(value, b, width))
+                lower = add_scaled(lower, below * (one - right), load(value, c, width))
+                lower = add_scaled(lower, below * right, load(value, d, width))
+            store(output, query * heads + head, add_scaled(upper, 1, lower))
 
 
 @inline
@@ -134,56 +151,69 @@ def _backward(
     levels: Array,
     owners: Array,
     positions: Array,
-    weights: Array,
+    shares: Array,
     anchors: Array,
     firsts: Array,
     grad_output: Array,
     grad_value: Array,
     grad_positions: Array,
     grad_weights: Array,
+    frames: Array,
+    rows: Array,
+    fractions: Array,
     width: tuple[int, ...],
     queries: tuple[int, int],
     own_heads: tuple[int, int],
 ) -> None:
-    heads = value.shape[1]
-    shares = np.empty(weights.shape[1], value.dtype)
+    """The queries are of one image."""
+    heads, samples, image, one = value.shape[1], firsts[-1], owners[queries[0]], np.float32(1)
+    _fill_frames(frames, levels[image], firsts, heads, anchors.shape[1])
     for query in range(*queries):
-        image = owners[query]
+        anchor = _anchor(anchors, query)
+        _locate(rows, fractions, positions, query, frames, anchor)
         for head in range(*own_heads):
-            row = query * heads + head
-            _fill_shares(shares, weights, row, anchors.shape[1] > 0)
-            grad, mean_gain = load(grad_output, row, width), 0.0
-            for level in range(levels.shape[1]):
-                start, h, w = _level(levels, image, level)
-                points = firsts[level + 1] - firsts[level]
-                origin_x, step_x = _frame(anchors, query, 0, w, points)
-                origin_y, step_y = _frame(anchors, query, 1, h, points)
-                for k in range(firsts[level], firsts[level + 1]):
-                    x = origin_x + step_x * positions[row, k, 0]
-                    y = origin_y + step_y * positions[row, k, 1]
-                    if not (-1 < x < w and -1 < y < h):
-                        grad_positions[row, k, 0] = grad_positions[row, k, 1] = 0
-                        grad_weights[row, k] = 0
-                        continue
-                    x0, x1, left, right, d_left, d_right = _neighbours(x, w)
-                    y0, y1, top, bottom, d_top, d_bottom = _neighbours(y, h)
-                    upper, lower = (start + y0 * w) * heads + head, (start + y1 * w) * heads + head
-                    share = shares[k]
-                    above, below = share * top, share * bottom
-                    a = _visit(value, grad_value, upper + x0 * heads, above * left, grad, width)
-                    b = _visit(value, grad_value, upper + x1 * heads, above * right, grad, width)
-                    c = _visit(value, grad_value, lower + x0 * heads, below * left, grad, width)
-                    d = _visit(value, grad_value, lower + x1 * heads, below * right, grad, width)
-                    along_top, along_bottom = left * a + right * b, left * c + right * d
-                    slope_x = d_left * (top * a + bottom * c) + d_right * (top * b + bottom * d)
-                    slope_y = d_top * along_top + d_bottom * along_bottom
-                    grad_positions[row, k, 0] = share * step_x * slope_x
-                    grad_positions[row, k, 1] = share * step_y * slope_y
-                    grad_weights[row, k] = gain = top * along_top + bottom * along_bottom
-                    mean_gain += share * gain
-            if anchors.shape[1] > 0:
-                for k in range(len(shares)):
-                    grad_weights[row, k] = shares[k] * (grad_weights[row, k] - mean_gain)
+            grad, mean_gain = load(grad_output, query * heads + head, width), 0.0
+            for point in range(head * samples, (head + 1) * samples):
+                at = point & POSITIVE
+                corners, share, x, y = _corners(rows, at), shares[query, at], 2 * at, 2 * at + 1
+                right, bottom = fractions[x], fractions[y]
+                left, top = one - right, one - bottom
+                a = _visit(value, grad_value, corners[0], share * top * left, grad, width)
+                b = _visit(value, grad_value, corners[1], share * top * right, grad, width)
+                c = _visit(value, grad_value, corners[2], share * bottom * left, grad, width)
+                d = _visit(value, grad_value, corners[3], share * bottom * right, grad, width)
+                along_top, along_bottom = left * a + right * b, left * c + right * d
+                slope_x, slope_y = top * (b - a) + bottom * (d - c), along_bottom - along_top
+                grad_positions[query, x] = anchor[2] * frames[STEP, x] * share * slope_x
+                grad_positions[query, y] = anchor[3] * frames[STEP, y] * share * slope_y
+                grad_weights[query, at] = gain = top * along_top + bottom * along_bottom
+                mean_gain += share * gain
+            if anchors.shape[1] > 0:  # through the softmax
+                for k in range(head * samples, (head + 1) * samples):
+                    grad_weights[query, k] = shares[query, k] * (grad_weights[query, k] - mean_gain)
+
+
+def _array(tensor: Tensor) -> Array:
+    """bfloat16 stays as it is, since the kernels read it."""
+    is_bfloat16 = tensor.dtype == torch.bfloat16
+    return (tensor.detach().view(torch.int16) if is_bfloat16 else widen(tensor)).numpy(force=True)
+
+
+def _tensor(array: Array, dtype: torch.dtype) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(dtype) if array.dtype == np.int16 else tensor.to(dtype)
+
+
+def _aligned(make: Callable[..., Array], count: int, dtype: Any) -> Array:
+    """A store across two cache lines is slow. Unlike torch, NumPy asks for huge pages."""
+    array = make(count + CACHE_LINE, dtype)
+    return array[-array.ctypes.data % CACHE_LINE // array.itemsize :][:count]
+
+
+@lru_cache(maxsize=16)
+def _firsts(points: tuple[int, ...]) -> Array:
+    """Where each level's points begin among a head's, and where the last level's end."""
+    return np.array([0, *accumulate(points)], np.int64)
 
 
 def _arrays(
@@ -195,19 +225,18 @@ def _arrays(
     anchors: Tensor | None,
     points: Sequence[int] = (),
 ) -> list[Array]:
-    value = widen(value)
-    rows = len(owners) * value.shape[1]
-    tensors = (
-        value,
-        levels,
-        owners,
-        positions.to(value.dtype).view(rows, -1, 2),
-        weights.to(value.dtype).view(rows, -1),
-        value.new_empty(0, 0) if anchors is None else anchors.to(value.dtype),
-    )
-    # Where each level's points begin among a head's, and where the last level's end.
-    firsts = np.array([0, *accumulate(points or [weights.shape[3]] * levels.shape[1])], np.int64)
-    return [*(tensor.detach().numpy() for tensor in tensors), firsts]
+    exact = torch.promote_types(value.dtype, torch.float32)
+    shares = weights if anchors is None else weights.flatten(2).softmax(2, exact)
+    parts = positions, shares, positions[:, :0] if anchors is None else anchors
+    rows = (part.to(exact).numpy(force=True).reshape(owners.shape[0], -1) for part in parts)
+    firsts = _firsts(tuple(points) or (weights.shape[3],) * levels.shape[1])
+    return [_array(value), levels.numpy(), owners.numpy(), *rows, firsts]
+
+
+def _scratch(positions: Array) -> tuple[Array, Array, Array]:
+    """A task's own frames, rows and fractions."""
+    count = positions.shape[1]
+    return np.empty((4, count)), np.empty(2 * count, np.int64), np.empty(count, positions.dtype)
 
 
 def _spans(count: int, parts: int) -> list[tuple[int, int]]:
@@ -225,12 +254,15 @@ def forward(
     points: Sequence[int] = (),
 ) -> Tensor:
     arrays = _arrays(value, levels, owners, positions, weights, anchors, points)
-    # NumPy asks for huge pages, which makes the first write to a large array much cheaper.
-    output = np.empty((len(owners), value[0].numel()), arrays[0].dtype)
+    output = _aligned(np.empty, len(arrays[2]) * arrays[0][0].size, arrays[0].dtype)
     width, threads = (0,) * value.shape[2], torch.get_num_threads()
-    spans = _spans(len(owners), min(weights.numel() // POINTS_A_TASK, 8 * threads))
-    run_tasks(lambda span: _forward(*arrays, output, width, span), spans, threads)
-    return torch.from_numpy(output).to(value.dtype)
+    spans = _spans(len(arrays[2]), min(weights.numel() // POINTS_A_TASK, 8 * threads))
+
+    def work(span: tuple[int, int]) -> None:
+        _forward(*arrays, output, *_scratch(arrays[3]), width, span)
+
+    run_tasks(work, spans, threads)
+    return _tensor(output.reshape(len(arrays[2]), -1), value.dtype)
 
 
 def backward(
@@ -245,16 +277,22 @@ def backward(
     points: Sequence[int] = (),
 ) -> tuple[Tensor, Tensor, Tensor]:
     arrays = _arrays(value, levels, owners, positions, weights, anchors, points)
-    grad = widen(grad_output).detach().numpy()
-    grads = np.zeros(value.shape, grad.dtype), np.empty_like(arrays[3]), np.empty_like(arrays[4])
+    grad, exact = _array(grad_output), arrays[3].dtype
+    grads = _aligned(np.zeros, value.numel(), exact), *map(np.empty_like, arrays[3:5])
     width = (0,) * value.shape[2]
     threads = torch.get_num_threads() if weights.numel() >= POINTS_A_TASK else 1
     # A task owns some heads of one image, so no two tasks add to the same cell.
-    images = pairwise(np.searchsorted(arrays[2], np.arange(len(levels) + 1)).tolist())
-    tasks = [(queries, heads) for queries in images for heads in _spans(value.shape[1], threads)]
-    run_tasks(lambda task: _backward(*arrays, grad, *grads, width, *task), tasks, threads)
+    images = list(pairwise(np.searchsorted(arrays[2], np.arange(len(levels) + 1)).tolist()))
+    heads = _spans(value.shape[1], threads // math.gcd(threads, len(images)))
+    # Threads slow each other on neighbouring heads, so they take different images if they can.
+    tasks = [(queries, own) for own in heads for queries in images if queries[0] < queries[1]]
+
+    def work(task: tuple[Any, ...]) -> None:
+        _backward(*arrays, grad, *grads, *_scratch(arrays[3]), width, *task)
+
+    run_tasks(work, tasks, threads)
     grad_value, grad_positions, grad_weights = (
-        torch.from_numpy(array).view_as(like).to(like.dtype)
+        _tensor(array, like.dtype).view_as(like)
         for array, like in zip(grads, (value, positions, weights), strict=True)
     )
     return grad_value, grad_positions, grad_weights

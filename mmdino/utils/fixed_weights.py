@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from mmdino.compat.module_hooks import has_global_hooks
-from mmdino.utils.runtime import is_compiling, is_cpu_autocast
+from mmdino.utils.runtime import is_compiling, is_cpu_bfloat16
 
 Store = dict[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,7 +22,7 @@ _store: ContextVar[Store | None] = ContextVar("derived from fixed weights", defa
 @contextmanager
 def fixed_weights(store: Store | None) -> Iterator[None]:
     """Run a model that has not changed in any way since `store` was empty. None keeps nothing."""
-    is_usual = torch.backends.mkldnn.enabled and not is_cpu_autocast() and not has_global_hooks()
+    is_usual = torch.backends.mkldnn.enabled and not has_global_hooks()
     token = _store.set(store if is_usual else None)
     try:
         with torch.no_grad():
@@ -36,13 +36,13 @@ def are_weights_fixed() -> bool:
 
 
 def kept(function: Function) -> Function:
-    """With fixed weights, call it once for the same arguments. Callers share its result."""
+    """With fixed weights, call it once for the same arguments and precision. Its result is shared."""
 
     @wraps(function)
     def keeping(*arguments: Any) -> Any:
         if is_compiling() or (store := _store.get()) is None:
             return function(*arguments)
-        if (key := (function, *arguments)) not in store:
+        if (key := (function, is_cpu_bfloat16(), *arguments)) not in store:
             store[key] = function(*arguments)
         return store[key]
 

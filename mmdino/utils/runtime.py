@@ -11,6 +11,8 @@ import torch
 from mmengine.utils import digit_version
 from torch import Tensor
 
+from mmdino.compat import openmp
+
 Task = TypeVar("Task")
 
 
@@ -42,6 +44,10 @@ def run_tasks(work: Callable[[Task], None], tasks: Sequence[Task], threads: int)
         for task in remaining:
             work(task)
 
+    if min(threads, len(tasks)) <= 1:
+        return drain()
+    if openmp.has_team():
+        return openmp.run_on_team(drain, threads)
     helpers = [
         _pool(os.getpid(), threads - 1).submit(drain) for _ in range(min(threads, len(tasks)) - 1)
     ]
@@ -83,7 +89,13 @@ def autocast_like(tensor: Tensor) -> Tensor:
     """Cast once what autocast would cast again for each layer that reads it."""
     if tensor.is_cuda and torch.is_autocast_enabled():
         return tensor.to(_gpu_autocast_dtype())
-    return tensor
+    return lowered(tensor)
+
+
+def lowered(tensor: Tensor) -> Tensor:
+    """In bfloat16 under the CPU's autocast to it, where all activations are meant to stay so."""
+    is_lowered = tensor.dtype == torch.float32 and tensor.is_cpu and is_cpu_bfloat16()
+    return tensor.bfloat16() if is_lowered else tensor
 
 
 def is_float16_autocast() -> bool:
@@ -95,3 +107,10 @@ def is_cpu_autocast() -> bool:
     return (
         torch.is_autocast_enabled("cpu") if _AUTOCAST_BY_NAME else torch.is_autocast_cpu_enabled()
     )
+
+
+def is_cpu_bfloat16() -> bool:
+    if not is_cpu_autocast():
+        return False
+    dtype = torch.get_autocast_dtype("cpu") if _AUTOCAST_BY_NAME else torch.get_autocast_cpu_dtype()
+    return dtype == torch.bfloat16

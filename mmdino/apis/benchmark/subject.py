@@ -1,7 +1,8 @@
 """One model under test, with its optimiser."""
 
 import logging
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.optim import build_optim_wrapper
+from mmengine.optim import OptimWrapper, build_optim_wrapper
 
 from mmdino.apis.benchmark import memory, random_weights
 from mmdino.apis.benchmark.batches import MadeUpBatches, RealBatches, add_masks
@@ -25,6 +26,7 @@ from mmdino.data.annotations import as_name
 from mmdino.data.scoring import Detections, Split
 from mmdino.data.scoring.records import rows_of
 from mmdino.errors import InputError
+from mmdino.utils.fixed_weights import Store, fixed_weights
 
 HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 DATA_KEYS = "train_dataloader", "val_dataloader", "test_dataloader", "custom_imports"
@@ -45,6 +47,19 @@ class Description(NamedTuple):
     weights: str | None  # where they came from, unless they are random
     classes: tuple[str, ...]
     data: dict[str, Any]  # the part of its config that names its data
+
+
+class CpuAutocastWrapper(OptimWrapper):
+    """mmengine's AmpOptimWrapper refuses a CPU."""
+
+    def __init__(self, dtype: torch.dtype, **options: Any) -> None:
+        super().__init__(**options)
+        self.dtype = dtype
+
+    @contextmanager
+    def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
+        with super().optim_context(model), torch.autocast("cpu", self.dtype):
+            yield
 
 
 class Subject:
@@ -69,6 +84,7 @@ class Subject:
         self.class_count = min(filter(None, counts), default=1)
         self.names = tuple(map(as_name, trained.classes))
         self.optimiser: Any = None
+        self.derived: Store = {}  # kept between passes, as `mim test` and `detect` keep it
         self.detections: list[int] = []  # in each image that was timed
 
     def describe(self) -> Description:
@@ -118,7 +134,7 @@ class Subject:
                 self.detections.append(len(rows_of(sample.pred_instances)))
 
         self.model.eval()
-        with self._autocast():
+        with self._autocast(), fixed_weights(self.derived):
             return timed(detect, self.device)
 
     def train(self, step: int, images: int) -> float:
@@ -130,6 +146,7 @@ class Subject:
     def train_on(self, batch: Batch) -> float:
         self.optimiser = self.optimiser or self._build_optimiser()
         self.model.train()
+        self.derived.clear()
         return timed(lambda: self.model.train_step(batch, self.optimiser), self.device)
 
     def _build_optimiser(self) -> Any:
@@ -139,7 +156,9 @@ class Subject:
             config.type = "OptimWrapper"
         for option in ("loss_scale", "dtype", "use_fsdp", "accumulative_counts"):
             config.pop(option, None)
-        if self.half is not None:
+        if self.half is not None and self.device.type == "cpu":
+            config.update(type=CpuAutocastWrapper, dtype=self.half)
+        elif self.half is not None:
             config.update(type="AmpOptimWrapper", dtype=self.half)
         optimiser = build_optim_wrapper(self.model, config)
         # The work is the same, and a model that has had no warm-up cannot diverge.

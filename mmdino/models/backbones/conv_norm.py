@@ -21,7 +21,7 @@ from mmdino.models.backbones.convolution import (
 )
 from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
-from mmdino.utils.runtime import is_exporting
+from mmdino.utils.runtime import is_exporting, lowered
 
 BATCH_NORMS = nn.BatchNorm2d, nn.SyncBatchNorm
 NO_BOUND = torch.finfo(torch.float32).max
@@ -109,7 +109,8 @@ class ConvNorm(nn.Module):
         """
         (weight, bias), bounds = self.folded(), None
         is_bounded = self.lab is not None and self.activation == "ReLU"
-        if is_bounded and not torch.is_grad_enabled() and can_fuse(weight, weight, bias, self.conv):
+        probe = lowered(weight[:0])
+        if is_bounded and not torch.is_grad_enabled() and can_fuse(probe, probe, bias, self.conv):
             scale, bound = self.lab.scale.item(), self.lab.bias.item()
             if abs(bound) < NO_BOUND:  # oneDNN refuses the bounds of a model that has diverged
                 weight, bias = weight.mul_(scale), bias.mul_(scale).add_(bound)
@@ -124,7 +125,7 @@ class ConvNorm(nn.Module):
             return self.normalise(convolved(x, self.kernel(), None, self.conv))
         weight, bias, bounds = self._prepared()
         if bounds is not None:
-            return fused_activation(self.conv, x, weight, bias, "hardtanh", bounds)
+            return fused_activation(self.conv, lowered(x), weight, bias, "hardtanh", bounds)
         x = activated(x, weight, bias, self.conv, self.activation)
         return x if self.lab is None else self.lab(x)
 

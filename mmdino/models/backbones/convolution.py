@@ -14,23 +14,19 @@ from mmdino.models.backbones.tf32 import (
     products_use_tf32,
 )
 from mmdino.utils.fixed_weights import are_weights_fixed
-from mmdino.utils.runtime import is_compiling, is_cpu_autocast, is_eager_cpu
+from mmdino.utils.precision import has_fused_ops
+from mmdino.utils.runtime import is_compiling, lowered
 
 Activation = Literal["ReLU", "SiLU"]
 
 
 def can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Any) -> bool:
-    """oneDNN's fused ops, which torch's own compiler calls, have no gradient and no autocast."""
-    return (
-        is_eager_cpu(x)
-        and x.dtype == torch.float32
-        and conv.padding_mode == "zeros"
-        and not isinstance(conv.padding, str)
-        and torch.backends.mkldnn.is_available()
-        and bool(torch.backends.mkldnn.enabled)
-        and not any(tensor is not None and tensor.requires_grad for tensor in (x, weight, bias))
-        and not is_cpu_autocast()
-    )
+    is_padded_plainly = conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+    return is_padded_plainly and has_fused_ops(x, weight, bias)
+
+
+def _can_take(shortcut: Tensor, x: Tensor) -> bool:
+    return not shortcut.requires_grad and shortcut.dtype == x.dtype
 
 
 def _is_gpu(x: Tensor) -> bool:
@@ -71,11 +67,12 @@ def _as_kernel(weight: Tensor) -> Tensor:
 
 
 def laid_out(weight: Tensor) -> Tensor:
-    """A fixed weight, with its channels last as a convolution would copy it in every pass.
+    """A weight in the pass's type. A fixed one gets its channels last, as a convolution copies it.
 
     oneDNN's own layouts would save a little more, but each suits only some sizes of map, and
     changing from one to another takes many times as long as the convolution.
     """
+    weight = lowered(weight)
     return weight.contiguous(memory_format=torch.channels_last) if are_weights_fixed() else weight
 
 
@@ -86,11 +83,12 @@ def convolved(
 
     The weight of a 1x1 convolution may be a matrix.
     """
+    x = lowered(x)
     if _is_product(x, conv):
         out = _product(x, weight, bias, conv)
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
         return out.permute(0, 3, 1, 2)
-    if shortcut is not None and can_fuse(x, weight, bias, conv) and not shortcut.requires_grad:
+    if shortcut is not None and can_fuse(x, weight, bias, conv) and _can_take(shortcut, x):
         return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut, None)
     out = convolve_with(conv, x, _as_kernel(weight), bias)
     return out if shortcut is None else out.add_(shortcut)
@@ -107,6 +105,7 @@ def activated(
 ) -> Tensor:
     if activation == "ReLU":
         return rectified(x, weight, bias, conv, None)
+    x = lowered(x)
     if activation and can_fuse(x, weight, bias, conv):
         return fused_activation(conv, x, _as_kernel(weight), bias, "swish")
     return activate(convolved(x, weight, bias, conv), activation)
@@ -116,6 +115,7 @@ def rectified(
     x: Tensor, weight: Tensor, bias: Tensor, conv: Any, shortcut: Tensor | None
 ) -> Tensor:
     """relu(convolution + shortcut). `shortcut` may be overwritten."""
+    x = lowered(x)
     if _is_product(x, conv):
         out = _product(x, weight, bias, conv)
         out = out if shortcut is None else out.add_(shortcut.permute(0, 2, 3, 1))
@@ -123,6 +123,6 @@ def rectified(
     if can_fuse(x, weight, bias, conv):
         if shortcut is None:
             return fused_activation(conv, x, _as_kernel(weight), bias, "relu")
-        if not shortcut.requires_grad:
+        if _can_take(shortcut, x):
             return fused_convolution(conv, x, _as_kernel(weight), bias, shortcut, "relu")
     return convolved(x, weight, bias, conv, shortcut).relu_()

@@ -16,6 +16,7 @@ from mmdino.models.backbones.dilated import ResNetDC5
 from mmdino.models.backbones.resnet_vd import ResNetVd
 from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
+from mmdino.utils.runtime import lowered
 
 NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5, ResNetVd}
 STAGES = {ResLayer, nn.Sequential}
@@ -124,9 +125,9 @@ class _Folding:
             shift = shift.addcmul(unit.conv.bias, scale.flatten())
         if unit.conv.kernel_size == (1, 1):
             # As a matrix, its gradient gets the weight's own strides, as fused optimisers ask.
-            return weight.flatten(1) * scale.flatten(1), shift
+            return lowered(weight.flatten(1) * scale.flatten(1)), shift
         # The convolution would otherwise copy its weight into this layout in both passes.
-        return weight.contiguous(memory_format=torch.channels_last) * scale, shift
+        return lowered(weight.contiguous(memory_format=torch.channels_last) * scale), shift
 
     def chain(self, x: Tensor, steps: Iterable[Any]) -> Tensor:
         for step in steps:

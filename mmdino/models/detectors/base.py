@@ -30,7 +30,8 @@ from mmdino.models.necks.planning import LEVEL_COUNTS, build_neck
 from mmdino.records import Outputs, Predictions, Queries, Size, Targets
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
-from mmdino.utils.runtime import upload
+from mmdino.utils.precision import Precision
+from mmdino.utils.runtime import lowered, upload
 
 Samples = list[DetDataSample]
 INSTEAD = {
@@ -70,6 +71,8 @@ class SetDetector(BaseDetector):
 
     config_path = "model"
     query_parts: ClassVar[tuple[str, ...]] = ()  # the tables that have a row for each query
+    # Of the network's products. Weights, coordinates, scores and losses are always float32.
+    precision: Precision = "float32"
     bbox_head: SetHead
     dn_query_generator: Any
 
@@ -152,7 +155,9 @@ class SetDetector(BaseDetector):
             )
         elif not self.multi_scale:
             positions = self.positional_encoding(pyramid)
-        return self.encoder(replace(pyramid, positions=positions))
+        # Tokens that are in bfloat16 would be widened by each sum with their positions.
+        positions = None if positions is None else lowered(positions)
+        return self.encoder(replace(pyramid, tokens=lowered(pyramid.tokens), positions=positions))
 
     def transform(self, pyramid: Pyramid, targets: Targets | None, all_layers: bool) -> Outputs:
         """Encode, make queries, decode and predict; with denoising if `targets` are given."""
@@ -195,6 +200,14 @@ class SetDetector(BaseDetector):
         self, images: Tensor, sizes: Sequence[Size], targets: Targets | None, all_layers: bool
     ) -> Outputs:
         """`sizes` are the images' own, before they were padded at the bottom and right."""
+        if self.precision == "float32":  # a caller's autocast stands
+            return self._run(images, sizes, targets, all_layers)
+        with torch.autocast(images.device.type, torch.bfloat16):
+            return self._run(images, sizes, targets, all_layers)
+
+    def _run(
+        self, images: Tensor, sizes: Sequence[Size], targets: Targets | None, all_layers: bool
+    ) -> Outputs:
         maps = self.select_levels(self.extract_feat(images))
         channels = [level.shape[1] for level in maps]
         width = getattr(self.encoder, "input_dims", self.embed_dims)

@@ -20,7 +20,7 @@ from mmdino.models.layers.dropout import (
     linear_relu_dropout,
     probability_in,
 )
-from mmdino.models.layers.linear import Linear
+from mmdino.models.layers.linear import Linear, linear
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
 
@@ -129,6 +129,10 @@ class FeedForward(nn.Module):
                     is_quick(x, p)
                 ):
                     x = linear_relu_dropout(x, first, p)
+                case [Linear() as first, nn.ReLU(), *rest]:
+                    x = linear(x, first.matrix(), first.bias, relu=True)
+                    for layer in rest:
+                        x = layer(x)
                 case _:
                     x = block(x)
         return x
