@@ -17,6 +17,7 @@ import torch
 import transformers
 from mmdet.structures import DetDataSample
 from mmengine.optim import build_optim_wrapper
+from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 from PIL import Image
 from transformers_models import blotches, transformers_model
@@ -46,6 +47,7 @@ def ours(folder: Path) -> Steps:
     detector, photo = mmdino.Detector(folder / "ours", score_thr=THRESHOLD), _photo()
     converted = convert(str(folder))
     model = zoo.build(converted.config.model, converted.state).train()
+    init_default_scope("mmdet")
     optimiser = build_optim_wrapper(model, converted.config.optim_wrapper)
     images = blotches(len(BOX_COUNTS), SIDE, SIDE)
     samples = [
