@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mmdino.compat.fake_tensors import are_tensors_fake
-from mmdino.utils.runtime import is_compiling, upload
+from mmdino.utils.runtime import are_uploads_held, is_compiling, upload
 
 Shapes = tuple[tuple[int, int], ...]  # (height, width) of each level
 # The points of each level, if they lie level by level on one axis. Empty if levels have an axis.
@@ -51,8 +51,8 @@ def read_shapes(spatial_shapes: Tensor | Sequence[Sequence[int]], tokens: int) -
 def build_layout(
     shapes: tuple[Shapes, ...], query_counts: tuple[int, ...], device: torch.device, kernel: str
 ) -> Layout:
-    """A tracer's tensors hold no numbers, so they stay out of the cache."""
-    build = _build if is_compiling() or are_tensors_fake() else _cached
+    """A tracer's tensors hold no numbers, and a CUDA graph outlives the cache's entries."""
+    build = _build if is_compiling() or are_tensors_fake() or are_uploads_held() else _cached
     return build(shapes, query_counts, device, kernel)
 
 

@@ -1,12 +1,14 @@
 """Threads, transfers and precision, as every part of the package uses them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from mmengine.utils import digit_version
 from torch import Tensor
@@ -14,6 +16,7 @@ from torch import Tensor
 from mmdino.compat import openmp
 
 Task = TypeVar("Task")
+_held: ContextVar[dict[Any, Tensor] | None] = ContextVar("held uploads", default=None)
 
 
 def torch_is_at_least(version: str) -> bool:
@@ -63,8 +66,31 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+@contextmanager
+def holding_uploads(held: dict[Any, Tensor]) -> Iterator[None]:
+    """Upload equal values once, into `held`. A CUDA graph would copy from a freed buffer."""
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def are_uploads_held() -> bool:
+    return not is_compiling() and _held.get() is not None
+
+
 def upload(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Copy host values to the device without waiting for the work queued on it."""
+    if is_compiling() or (held := _held.get()) is None:
+        return _upload(values, dtype, device)
+    array = np.asarray(values)
+    if (key := (array.tobytes(), array.shape, array.dtype, dtype, device)) not in held:
+        held[key] = _upload(values, dtype, device)
+    return held[key]
+
+
+def _upload(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values, dtype=dtype, device="cpu")
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
