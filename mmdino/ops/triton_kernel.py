@@ -5,7 +5,7 @@ Values with one number a query are columns, so that they share the layout of the
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import accumulate
 
 import torch
@@ -156,13 +156,18 @@ def attend(
         tl.store(output + row * WIDTH + channel, total, live)
 
 
+def _lanes(width: int) -> int:
+    """The next power of 2. Triton's helper, like its `cdiv`, costs microseconds a launch."""
+    return 1 << (width - 1).bit_length()
+
+
 def tile(width: int, backward: bool) -> tuple[int, int]:
     """Queries and warps a program: the fastest of ten choices on an H200, for 32 channels."""
     numbers, warps = (128, 1) if backward else (256, 2)
-    return max(1, numbers // triton.next_power_of_2(width)), warps
+    return max(1, numbers // _lanes(width)), warps
 
 
-@lru_cache(maxsize=16)
+@cache  # with no limit, since a CUDA graph may read an entry for as long as it lives
 def _firsts(points: tuple[int, ...], device: torch.device) -> Tensor:
     """Where each level's points begin among a head's, and where the last level's end."""
     return upload([0, *accumulate(points)], torch.int32, device)
@@ -182,7 +187,7 @@ def _launch(
     (queries, heads), level_count, width = weights.shape[:2], levels.shape[1], value.shape[2]
     rows, warps = tile(width, bool(grads))
     with torch.cuda.device_of(value):
-        attend[(triton.cdiv(queries, rows) * heads,)](
+        attend[((queries + rows - 1) // rows * heads,)](
             value,
             levels,
             owners,
@@ -201,7 +206,7 @@ def _launch(
             ANCHOR=0 if anchors is None else anchors.shape[1],
             BACKWARD=bool(grads),
             ROWS=rows,
-            LANES=triton.next_power_of_2(width),
+            LANES=_lanes(width),
             num_warps=warps,
         )
 
@@ -215,7 +220,7 @@ def forward(
     anchors: Tensor | None,
     points: Sequence[int] = (),
 ) -> Tensor:
-    output = value.new_empty(len(owners), value.shape[1] * value.shape[2])
+    output = value.new_empty(owners.shape[0], value.shape[1] * value.shape[2])
     _launch(value, levels, owners, positions, weights, anchors, points, output)
     return output
 
