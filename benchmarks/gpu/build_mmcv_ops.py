@@ -4,7 +4,9 @@ import shutil
 import tarfile
 from argparse import ArgumentParser
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import mmcv
 import torch
 from torch.utils.cpp_extension import load_inline
 
@@ -55,14 +57,13 @@ def build(source_package: Path, folder: Path) -> None:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("site", type=Path, help="the folder that holds mmcv-lite")
+    parser.add_argument("compiled", type=Path, help="gets a copy of mmcv that has the ops")
     args = parser.parse_args()
-    built = args.bundle / f"{NAME}-{torch.__version__}.so"
-    if not built.exists():
-        build(next(args.bundle.glob("mmcv-*.tar.gz")), args.site / "mmcv_build")
-        shutil.copy(args.site / "mmcv_build" / f"{NAME}.so", built)
-    shutil.copy(built, args.site / f"{NAME}.so")
-    (args.site / "mmcv" / "_ext.py").write_text(EXTENSION)
+    shutil.copytree(Path(mmcv.__file__).parent, args.compiled / "mmcv", dirs_exist_ok=True)
+    with TemporaryDirectory() as folder:
+        build(next(args.bundle.glob("mmcv-*.tar.gz")), Path(folder))
+        shutil.copy(Path(folder, f"{NAME}.so"), args.compiled)
+    (args.compiled / "mmcv" / "_ext.py").write_text(EXTENSION)
 
 
 if __name__ == "__main__":
