@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import transformers
 from mmdet.structures import DetDataSample
+from mmengine.logging import MMLogger
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
@@ -63,6 +64,7 @@ def ours(folder: Path, device: torch.device) -> Steps:
     detector, photo, converted = load(), _photo(), convert(str(folder))
     model = zoo.build(converted.config.model, converted.state).to(device).train()
     init_default_scope("mmdet")
+    MMLogger.get_current_instance().setLevel("WARNING")  # it would list every parameter
     optimiser = build_optim_wrapper(model, converted.config.optim_wrapper)
     images = blotches(len(BOX_COUNTS), SIDE, SIDE).to(device)
     samples = [

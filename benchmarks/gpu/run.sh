@@ -54,7 +54,7 @@ part_tests() {
     # On mmcv-lite, so that the stand-in's ops run.
     OMP_NUM_THREADS=2 step 300 "${pytest[@]}" -m gpu
     OMP_NUM_THREADS=2 on_gpu with_mmcv 90 "${pytest[@]}" -m gpu tests/ops tests/mmcv_ext \
-        -k "cuda and mmcv and test_attention or compiled and (focal_loss or deformable_attention)"
+        -k "mmcv-cuda or compiled and (focal_loss or deformable_attention)"
     # These take the GPU wherever there is one.
     OMP_NUM_THREADS=2 on_gpu step 150 "${pytest[@]}" -m "not gpu" tests/export tests/inference
 }
