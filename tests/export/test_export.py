@@ -1,5 +1,6 @@
 import json
 import os
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -52,6 +53,16 @@ def assert_keeps_tensorrts_rules(file):
     constants = {tensor.name for tensor in graph.initializer}
     ks = {node.input[1] for node in graph.node if node.op_type == "TopK"}
     assert ks and ks <= constants
+
+
+def in_onnx_runtime(file, images):
+    return onnxruntime.InferenceSession(file).run(None, {"images": images})
+
+
+def in_openvino(file, images):
+    with mock.patch.dict(os.environ, OPENVINO_TELEMETRY_OPTOUT="1"):
+        core = pytest.importorskip("openvino").Core()
+    return core.compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(images).values()
 
 
 RESNET = {
@@ -121,6 +132,13 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     np.testing.assert_allclose(boxes[0], expected.boxes[0], atol=0.05)
     assert labels[0] == expected.labels[0]
 
+    if find_spec("openvino"):
+        # A level is then 50 cells wide, so its outer proposals lie on the edge of being valid.
+        wide = np.array(Image.open(shapes / "val" / "0001.jpg").resize((800, 64)))
+        wide = wide[None, ..., : photo.shape[2]].copy()
+        (_, scores, _), (_, expected, _) = in_openvino(file, wide), in_onnx_runtime(file, wide)
+        np.testing.assert_allclose(scores, expected, rtol=1e-3)
+
 
 @pytest.fixture(scope="module")
 def static(tmp_path_factory):
@@ -129,16 +147,6 @@ def static(tmp_path_factory):
     model, file = write_model(folder, zoo.DINO.config, **edits)
     main(["export", model, file, "--size", "120x90"])
     return model, file
-
-
-def in_onnx_runtime(file, images):
-    return onnxruntime.InferenceSession(file).run(None, {"images": images})
-
-
-def in_openvino(file, images):
-    with mock.patch.dict(os.environ, OPENVINO_TELEMETRY_OPTOUT="1"):
-        core = pytest.importorskip("openvino").Core()
-    return core.compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(images).values()
 
 
 def test_a_size_fixes_every_shape_and_says_how_to_resize(static):

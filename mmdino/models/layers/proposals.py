@@ -14,7 +14,9 @@ from mmdino.utils.plain import Plain
 from mmdino.utils.ranking import top_k
 
 FINEST_SIZE = 0.05  # of a cell's proposal; it doubles with each level
-MARGIN = 0.01  # a proposal with a number this near to 0 or 1 is invalid
+# A proposal with a number within 0.01 of 0 or 1 is invalid. The outer centres of 50 cells lie right
+# on that line, and the millionth keeps them invalid where a runtime rounds division another way.
+MARGIN = 0.01 + 1e-6
 
 
 class Candidates(NamedTuple):
