@@ -15,6 +15,7 @@ default_hooks = dict(
     epoch_seed=dict(type="mmdino.EpochSeedHook"),
     resume=dict(type="mmdino.ResumeHook"),
     threshold=dict(type="mmdino.ThresholdHook"),
+    batching=dict(type="mmdino.BatchingHook"),
     stop=dict(type="mmdino.StopHook"),
     run_folder=dict(type="mmdino.RunFolderHook"),
     console=dict(type="mmdino.ConsoleHook"),

@@ -5,9 +5,7 @@ split = read_split(trained.config, trained.classes, "val")
 detections = Predictor(trained).predict(split)
 """
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -18,14 +16,18 @@ from mmdino import zoo
 from mmdino.apis.detect.detector import usable_device
 from mmdino.apis.detect.images import BUILDING, Preparation, Prepared
 from mmdino.apis.detect.models import Trained, find_model
+from mmdino.apis.detect.streaming import stream
 from mmdino.apis.splits import read_split
 from mmdino.data.scoring import Detections, Split
 from mmdino.data.scoring.records import Array, rows_of
+from mmdino.data.tiling import OURS_ONLY
 from mmdino.errors import InputError
+from mmdino.models.batching import joined, treats_images_alone
+from mmdino.models.detectors.base import SetDetector
+from mmdino.utils.fixed_weights import Store, fixed_weights
 
 __all__ = ["Predictor", "find_model", "high_threshold", "read_split"]
 
-READ_AHEAD = 4  # images, so that a GPU does not wait for their decoding
 # Some of mmdet's published checkpoints hold these, which its models take from the config.
 FROM_THE_CONFIG = ("data_preprocessor.mean", "data_preprocessor.std")
 USUAL_THRESHOLD = 0.05  # the highest that mmdet's configs score with
@@ -63,34 +65,39 @@ class Predictor:
             except ValueError as error:
                 raise InputError(f"Cannot load {trained.weights}. {error}") from error
             self.prepare = Preparation(trained.config, trained.dataset_meta)
+        if self.prepare.tiled and not isinstance(built, SetDetector):
+            raise InputError(f"{OURS_ONLY}, and {trained.weights} is a {config['type']}.")
+        self.device = device
         self.model: Any = revert_sync_batchnorm(built).to(device).eval()
         self.classes, self.weights = trained.classes, trained.weights
 
     def predict(self, split: Split) -> Detections:
-        """One image at a time, so that padding plays no part."""
-        rows = []
-        images = zip(self._prepared(split.paths), split.paths, split.sizes, strict=True)
-        for image, path, size in tqdm(images, "Predicting", len(split.paths), unit="image"):
-            if None not in size and (seen := image.picture.shape[1::-1]) != size:
+        """Only images of one size go together, so that padding plays no part."""
+        derived: Store | None = {} if treats_images_alone(self.model) else None
+        most = None if derived is not None and isinstance(self.model, SetDetector) else 1
+
+        def predict(images: list[Prepared]) -> list[tuple[Array, tuple[int, ...]]]:
+            with fixed_weights(derived):
+                samples = self.model.test_step(joined([image.batch for image in images]))
+            pairs = zip(samples, images, strict=True)
+            return [(self._rows(sample), image.picture.shape[1::-1]) for sample, image in pairs]
+
+        rows, outcomes = [], stream(split.paths, self.prepare, predict, self.device, most)
+        images = zip(outcomes, split.paths, split.sizes, strict=True)
+        for outcome, path, size in tqdm(images, "Predicting", len(split.paths), unit="image"):
+            if isinstance(outcome, Exception):
+                raise outcome
+            if None not in size and outcome[1] != size:
                 raise InputError(
-                    "{} is {}x{}, but its annotations are for {}x{}.".format(path, *seen, *size)
+                    "{} is {}x{}, but its annotations are for {}x{}.".format(
+                        path, *outcome[1], *size
+                    )
                 )
-            rows.append(self._rows(image))
+            rows.append(outcome[0])
         return split.detections(rows)
 
-    def _prepared(self, paths: Sequence[str]) -> Iterator[Prepared]:
-        waiting: deque[Future[Prepared]] = deque()
-        with ThreadPoolExecutor(READ_AHEAD) as pool:
-            for path in paths:
-                waiting.append(pool.submit(self.prepare, path))
-                if len(waiting) > READ_AHEAD:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-
-    @torch.no_grad()
-    def _rows(self, image: Prepared) -> Array:
-        instances = self.model.test_step(image.batch)[0].get("pred_instances")
+    def _rows(self, sample: Any) -> Array:
+        instances = sample.get("pred_instances")
         if instances is None or "bboxes" not in instances:
             raise InputError(f"{self.weights} is of a model that predicts no boxes.")
         rows = rows_of(instances)

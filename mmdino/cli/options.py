@@ -25,6 +25,13 @@ def add_precision(parser: ArgumentParser) -> None:
     )
 
 
+def add_view(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--size", type=image_size, help="resize images to this: 640, or WIDTHxHEIGHT (the model's)"
+    )
+    add_tiles(parser, "detect in tiles of this many of an image's pixels (as training's images)")
+
+
 def add_tiles(parser: ArgumentParser, purpose: str) -> None:
     """`args.tile` is a size, True for the usual size, False, or None if neither is given."""
     add = parser.add_mutually_exclusive_group().add_argument

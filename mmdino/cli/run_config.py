@@ -16,10 +16,13 @@ from mmengine.runner import Runner
 from torch import distributed
 
 from mmdino import zoo
-from mmdino.cli.safeguards import add_safeguards
+from mmdino.apis.detect.views import untiled
+from mmdino.cli.safeguards import add_safeguards, is_ours
 from mmdino.compat.runner import recast, set_device
+from mmdino.config.datasets import datasets_of
 from mmdino.config.overrides import apply_overrides
 from mmdino.config.text import RunConfig, read_config
+from mmdino.data.tiling import OURS_ONLY
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import BriefStream
 from mmdino.engine.op_checks import check_ops
@@ -71,6 +74,9 @@ def _join_on_the_cpu(config: Config) -> None:
 
 def build_runner(config: Config) -> Runner:
     add_safeguards(config)
+    datasets = [each for stage in ("val", "test") for each in datasets_of(config, stage)]
+    if not is_ours(config.model) and any(untiled(d.get("pipeline") or ())[1] for d in datasets):
+        raise InputError(f"{OURS_ONLY}, and this is a {config.model.get('type')}.")
     if config.launcher == "pytorch" and get_device() == "cpu":
         _join_on_the_cpu(config)
     console = config.default_hooks.get("console")

@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 
+from mmdino.apis.detect.views import Size, Tile, step_name, untiled, with_view
 from mmdino.apis.init.mirroring import mirrored_classes
 from mmdino.cli.safeguards import is_ours
 from mmdino.config.datasets import datasets_of
@@ -37,6 +38,15 @@ NO_VIEWS = (
 )
 
 
+def set_view(config: Config, size: Size | None, tile: Tile, tta: bool) -> None:
+    """Give the test pipelines another size, or tiles."""
+    for dataset in datasets_of(config, "test"):
+        if size is not None or tile is not None:
+            dataset.pipeline = with_view(config, dataset.pipeline, size, tile)
+        if tta and untiled(dataset.get("pipeline") or ())[1]:
+            raise InputError("--tta cannot go with tiles. Leave it out, or add --no-tile.")
+
+
 def add_views(config: Config) -> str | None:
     """Use the config's `tta_pipeline` and `tta_model`, or else vary what training varies.
 
@@ -49,7 +59,7 @@ def add_views(config: Config) -> str | None:
     own, flips = config.get("tta_pipeline"), _trained_flips(config)
     # A DETR that has seen one size misplaces its boxes at any other.
     knows_sizes = any(
-        _name(step) in RANDOM_SIZES for step in _parts(config.get("train_dataloader"))
+        step_name(step) in RANDOM_SIZES for step in _parts(config.get("train_dataloader"))
     )
     if not (own or flips or knows_sizes):
         return None
@@ -64,12 +74,7 @@ def add_views(config: Config) -> str | None:
         views = f"each image and its flips ({some(flips)})"
     else:
         views = "each image at its size, a smaller and a larger one, as training flips none"
-    return f"Test-time augmentation: {views}, merged by {_name(wrapper)}."
-
-
-def _name(step: Mapping[str, Any]) -> str:
-    kind = step.get("type", "")  # a class, in a lazy-import config
-    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+    return f"Test-time augmentation: {views}, merged by {step_name(wrapper)}."
 
 
 def _parts(node: Any) -> Iterator[Any]:
@@ -89,8 +94,8 @@ def _trained_flips(config: Config) -> list[str]:
         return [] if mirrored_classes(names) else ["horizontal"]
     flips = []
     for step in _parts(config.train_dataloader):
-        if _name(step) in FLIPS:
-            directions = step.get("direction", FLIPS[_name(step)])
+        if step_name(step) in FLIPS:
+            directions = step.get("direction", FLIPS[step_name(step)])
             directions = [directions] if isinstance(directions, str) else directions
             chances = step.get("prob", step.get("p", 1))
             chances = chances if isinstance(chances, list) else [chances] * len(directions)
@@ -101,7 +106,7 @@ def _trained_flips(config: Config) -> list[str]:
 def _default_pipeline(steps: Sequence[Step], flips: Sequence[str]) -> list[Step]:
     """The flip comes straight after loading, so no padding is flipped and no true box either."""
     load, *rest = steps
-    if any(_name(step) == "TestTimeAug" for step in rest):
+    if any(step_name(step) == "TestTimeAug" for step in rest):
         return list(steps)
     if flips:
         flipped = ({"type": "RandomFlip", "prob": 1.0, "direction": way} for way in flips)
@@ -123,9 +128,9 @@ def _zoomed(steps: Sequence[Step], zoom: float) -> list[Step]:
 
     zoomed, is_resized = copy.deepcopy(list(steps)), False
     for step in zoomed:
-        resizes = "Resize" in _name(step)
+        resizes = "Resize" in step_name(step)
         key = "scale" if resizes else "size"
-        if (resizes or _name(step) == "Pad") and (size := step.get(key)):
+        if (resizes or step_name(step) == "Pad") and (size := step.get(key)):
             step[key] = times(size) if isinstance(size, int) else tuple(map(times, size))
         elif resizes and (factor := step.get("scale_factor")):
             is_one = isinstance(factor, int | float)
@@ -137,7 +142,7 @@ def _zoomed(steps: Sequence[Step], zoom: float) -> list[Step]:
 def _fit_for_merging(steps: list[Step]) -> list[Step]:
     """Each view must say how it was flipped, and must not have flipped its padding."""
     parts = [part for part in _parts(steps) if "type" in part]
-    names = list(map(_name, parts))
+    names = list(map(step_name, parts))
     if "TestTimeAug" not in names:
         raise InputError("tta_pipeline has no TestTimeAug step, which makes the views.")
     for part in parts:

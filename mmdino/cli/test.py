@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmdino.cli.faults import plain_errors
+from mmdino.cli.options import add_view
 from mmdino.cli.run_arguments import add_run_arguments
 from mmdino.errors import InputError
 
@@ -19,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--show-dir", help="draw the detections into WORK_DIR/TIMESTAMP/SHOW_DIR")
     add("--wait-time", type=float, default=2, help="seconds to show each image")
     add("--tta", action="store_true", help="merge the detections of flipped or resized images")
+    add_view(parser)
 
 
 def run(args: Namespace) -> None:
@@ -28,7 +30,7 @@ def run(args: Namespace) -> None:
     from mmdino.apis.tools.pickles import DumpResults
     from mmdino.cli.run_config import build_runner, check_inputs, config_of
     from mmdino.cli.run_precision import set_precision
-    from mmdino.cli.run_views import NO_VIEWS, add_views
+    from mmdino.cli.run_views import NO_VIEWS, add_views, set_view
     from mmdino.engine.pairing import PairingHook
     from mmdino.engine.parts import detector_of
 
@@ -44,6 +46,7 @@ def run(args: Namespace) -> None:
     pairing = PairingHook(config.pretty_text, overridden=list(args.cfg_options or ()))
     if args.show or args.show_dir:
         config = trigger_visualization_hook(config, args)
+    set_view(config, args.size, args.tile, args.tta)
     views = add_views(config) if args.tta else None
     runner = build_runner(config)
     if views:

@@ -4,5 +4,15 @@ from mmdino.data import augmentation
 from mmdino.data.dataset import CocoDataset
 from mmdino.data.loading import LoadImage
 from mmdino.data.metric import CocoMetric
+from mmdino.data.sampler import RepeatSampler
+from mmdino.data.tiling import RandomTile, Tiled
 
-__all__ = ["CocoDataset", "CocoMetric", "LoadImage", "augmentation"]
+__all__ = [
+    "CocoDataset",
+    "CocoMetric",
+    "LoadImage",
+    "RandomTile",
+    "RepeatSampler",
+    "Tiled",
+    "augmentation",
+]

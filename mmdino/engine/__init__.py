@@ -1,6 +1,7 @@
 """Hooks and optimisers for the stock runner."""
 
 from mmdino.engine.averaging import ExpMomentumEMA, MomentumAnnealingEMA
+from mmdino.engine.batching import BatchingHook
 from mmdino.engine.checkpointing import CheckpointHook
 from mmdino.engine.checks import ChecksHook
 from mmdino.engine.console import ConsoleHook
@@ -23,6 +24,7 @@ from mmdino.engine.weights import WeightsHook
 __all__ = [
     "AdamW",
     "BackboneApart",
+    "BatchingHook",
     "CheckpointHook",
     "ChecksHook",
     "ConsoleHook",

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 
 from mmdino.checkpoints.contents import dataset_meta_in
 from mmdino.compat.runner import built_loops, start_of
+from mmdino.data.tiling import RandomTile, Tiled
 from mmdino.engine import dataset_checks
 from mmdino.engine.classes import settle_classes
 from mmdino.engine.dataset_checks import Record
@@ -126,12 +127,22 @@ class ChecksHook(Hook):
             self.scale.sample(stage, leaf, by_path)
             records += own
         model = detector_of(runner)
+        is_tiled = any(_cuts_tiles(leaf) for leaf in leaves(dataset))  # a tile has fewer boxes
         if stage == "train":
             copies = getattr(getattr(model, "patterns", None), "num_embeddings", 1)
             queries = getattr(model, "num_queries", 0) * copies
-            dataset_checks.warn_of_full_images(records, "The number of queries", queries)
+            dataset_checks.warn_of_full_images(
+                records, "The number of queries", None if is_tiled else queries
+            )
         elif loop := built_loops(runner).get(stage):
             self.problems += check_evaluator(stage, loop, by_leaf)
             kept = (getattr(model, "test_cfg", None) or {}).get("max_per_img")
-            dataset_checks.warn_of_full_images(records, "model.test_cfg.max_per_img", kept)
+            dataset_checks.warn_of_full_images(
+                records, "model.test_cfg.max_per_img", None if is_tiled else kept
+            )
         return records
+
+
+def _cuts_tiles(dataset: Any) -> bool:
+    steps = getattr(getattr(dataset, "pipeline", None), "transforms", ())
+    return any(isinstance(step, Tiled | RandomTile) for step in steps)

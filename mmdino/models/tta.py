@@ -8,12 +8,11 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
-from scipy.optimize import linear_sum_assignment
 
 from mmdino.config.options import Count, Share, checked
 from mmdino.models.heads.detections import DetectionSettings
+from mmdino.models.pairing import pair_up
 from mmdino.registry import MODELS
-from mmdino.utils.boxes import overlap
 
 
 @MODELS.register_module()
@@ -65,16 +64,10 @@ class FusionTTAModel(BaseTTAModel):
         return merged[merged.scores.sort(descending=True, stable=True).indices[:limit]]
 
     def _join(self, old: InstanceData, new: InstanceData) -> InstanceData:
-        ious = overlap(old.bboxes[:, None], new.bboxes[None], generalised=False)
-        fits = ious > self.iou_threshold
-        if not self.settings.one_label_per_box:
-            fits &= old.labels[:, None] == new.labels
-        # By overlap alone, a sure detection could pair with an unsure copy of its true partner.
-        gains = torch.where(fits, ious * (old.scores[:, None] * new.scores).sqrt(), 0)
-        rows, columns = map(torch.from_numpy, linear_sum_assignment(gains, maximize=True))
-        is_pair = gains[rows, columns] > 0
-        rows, columns = rows[is_pair], columns[is_pair]
-
+        earlier, later = ((view.bboxes, view.scores, view.labels) for view in (old, new))
+        rows, columns, _ = pair_up(
+            earlier, later, self.iou_threshold, self.settings.one_label_per_box
+        )
         first, second = old[rows], new[columns]
         weights = first.weights + second.weights
         pairs = InstanceData(

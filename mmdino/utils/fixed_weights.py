@@ -36,7 +36,7 @@ def are_weights_fixed() -> bool:
 
 
 def kept(function: Function) -> Function:
-    """With fixed weights, call it once for the same arguments and precision. Its result is shared."""
+    """With fixed weights, call it once for the same arguments and precision, and share that."""
 
     @wraps(function)
     def keeping(*arguments: Any) -> Any:

@@ -90,8 +90,8 @@ def test_each_checkpoint_has_the_threshold_of_its_own_weights(run, scripted, mon
         "epoch_3.pth"
     ).keys()
     assert Detector(run.work_dir).threshold == Threshold(0.4, "validation")
-    assert Detector(run.work_dir).model.bbox_head.detection.score_thr == 0.4
-    assert Detector(run.work_dir, score_thr=0).model.bbox_head.detection.score_thr == 0
+    assert Detector(run.work_dir).threshold.value == 0.4
+    assert Detector(run.work_dir, score_thr=0).threshold.value == 0
 
     main(["convert", str(run.work_dir / "epoch_3.pth"), str(tmp_path / "model")])
     assert repr(Detector(tmp_path / "model")).endswith("0.6, which had the best F1 in validation>")

@@ -10,6 +10,7 @@ from mmengine.config import Config
 from mmdino.apis.benchmark.workload import LONG_SIDE
 from mmdino.apis.detect.images import Preparation
 from mmdino.apis.detect.pipelines import test_steps
+from mmdino.apis.detect.views import tiled, untiled
 from mmdino.errors import InputError
 from mmdino.records import Size
 
@@ -66,6 +67,7 @@ def at_size(config: Config, short_side: int | None) -> Config:
     if short_side is None:
         return config
     shape = Shape.of(Preparation(config, {"pixel_range": None}))
+    steps, tiles = untiled(steps)
     if shape.fixed is None:
         scale = round(short_side * LONG_SIDE), short_side
         rest = [step for step in steps[1:] if "Resize" not in str(step["type"])]
@@ -74,4 +76,4 @@ def at_size(config: Config, short_side: int | None) -> Config:
         for step in steps:
             for key in step.keys() & {"scale", "size", "width", "height"}:
                 step[key] = _scaled(step[key], short_side / shape.short_side)
-    return _with_steps(config, steps)
+    return _with_steps(config, tiled(steps, tiles))

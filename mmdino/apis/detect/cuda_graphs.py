@@ -112,7 +112,8 @@ class CudaGraphs:
                 dtypes = inputs.dtype, autocast_like(inputs[:0]).dtype
                 key = inputs.shape, *sizes, dtypes, products_use_tf32(), convolutions_use_tf32()
                 predictions = self._run(key, network, inputs)
-            return model.add_detections(predictions, sizes, samples, rescale=True)
+            found = model.detections_of(predictions, sizes, samples, rescale=True)
+            return model.add_detections(found, samples)
 
     def _run(self, key: Hashable, network: Network, images: Tensor) -> Predictions:
         if key in self._graphs:

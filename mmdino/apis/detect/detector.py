@@ -1,65 +1,108 @@
-"""A trained model, ready for paths, PIL images and arrays."""
+"""A trained model, ready for images."""
 
 import logging
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from numbers import Real
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
+import numpy as np
 import torch
+from mmdet.structures import DetDataSample
 from mmengine.model import revert_sync_batchnorm
+from numpy.typing import NDArray
 from PIL import Image
 
 from mmdino import zoo
+from mmdino.apis.detect.cuda_graphs import CudaGraphs
 from mmdino.apis.detect.explanation import draw_traces, trace
-from mmdino.apis.detect.images import BUILDING, Preparation, Source
+from mmdino.apis.detect.images import BUILDING, Preparation, Prepared, Source
 from mmdino.apis.detect.models import Trained, find_model
 from mmdino.apis.detect.report import category_ids
 from mmdino.apis.detect.results import DetectionResult
+from mmdino.apis.detect.streaming import stream
+from mmdino.apis.detect.views import Size, Tile
+from mmdino.apis.drawing import Style
 from mmdino.checkpoints.threshold import Threshold
-from mmdino.errors import InputError
+from mmdino.config.options import Count, check
+from mmdino.errors import InputError, closest, some
+from mmdino.models.batching import Batch, joined, treats_images_alone
 from mmdino.models.detectors.base import SetDetector
 from mmdino.utils.fixed_weights import Store, fixed_weights
 from mmdino.utils.heap import keep_freed_memory
+from mmdino.utils.precision import Precision, usable_precision
 from mmdino.utils.runtime import default_device
 
 SCORE_THR = 0.3
+NO_EXPLAINED_TILES = "An explanation is of one pass, so it cannot go with tiles. Explain a crop."
+Classes = str | int | Iterable[str | int] | None
 
 
 class Detector:
     """Threads may build, call and share detectors freely.
 
+    An image is a path, a file's bytes, a PIL image, or a (height, width, 3) array in RGB order, so
+    convert OpenCV's BGR first.
+
     Args:
-        model: A model folder, a training run's work folder, or the name of a published model.
+        model: A model folder, a training run's work folder, or the name of a published model. With
+            a `checkpoint`, a config or a work folder.
+        checkpoint: A file or an address.
         score_thr: Only higher scores are kept. By default the config's; else the one that is stored
             with the weights, which had the best F1 in validation; else 0.3.
         one_label_per_box: Keep only the best class of each box.
         device: By default the GPU, if there is one.
+        precision: "float32" or "bfloat16". Without the arithmetic, it warns and uses float32.
+        size: What images are resized to, as a side or (width, height); by default as in validation.
+        tile: Detect in overlapping tiles of this side or (width, height), in an image's own pixels.
+            True is for the size of training's images. By default, tiles are used if they were in
+            validation, and False turns that off.
+        cuda_graphs: Replay the network's kernels for sizes that recur. No GPU has run this yet.
 
     Attributes:
         classes: The name of each label.
         category_ids: The training file's category id of each label.
         threshold: The score threshold in use, as its `value` and its `origin`.
+        precision: The one in use.
+        tile: The (width, height) of a tile, or None.
     """
 
     def __init__(
         self,
         model: str | Path,
+        checkpoint: str | Path | None = None,
         *,
         score_thr: float | None = None,
         one_label_per_box: bool = False,
         device: str | torch.device | None = None,
+        precision: Precision = "float32",
+        size: Size | None = None,
+        tile: Tile = None,
+        cuda_graphs: bool = False,
     ) -> None:
-        device = usable_device(device)
+        self.device = device = usable_device(device)
+        self.precision, why = usable_precision(precision, device)
+        if why:
+            logging.getLogger("mmdino").warning(why)
         with BUILDING:
-            trained = find_model(model)
-            settings = dict(trained.config.model.get("test_cfg") or {})
+            trained = find_model(model, checkpoint)
             self.threshold = threshold_for(trained, score_thr)
-            settings["score_thr"] = self.threshold.value
+            _check_threshold(self.threshold.value)
+            # The threshold is applied later, since a call may ask for a lower one.
+            settings = {**(trained.config.model.get("test_cfg") or {}), "score_thr": 0.0}
             if one_label_per_box:
                 settings["one_label_per_box"] = True
+            self.prepare = Preparation(trained.config, trained.dataset_meta, size, tile)
             built = _build(trained, settings)
-            self.prepare = Preparation(trained.config, trained.dataset_meta)
         self._model: SetDetector = revert_sync_batchnorm(built).to(device).eval()
+        self._model.precision = self.precision
         self._derived: Store | None = {}
+        self.tile = self.prepare.tiled and self.prepare.tiled.size
+        if cuda_graphs and self.tile:
+            raise InputError("CUDA graphs cannot go with tiles.")
+        self._graphs = CudaGraphs(self._model) if cuda_graphs else None
         if device.type == "cpu":
             keep_freed_memory()
         self.classes, self.weights = trained.classes, trained.weights
@@ -72,27 +115,124 @@ class Detector:
     @property
     def model(self) -> SetDetector:
         """Whoever holds it may change it, so from then on its weights are prepared in each call."""
-        self._derived = None
+        self._derived = self._graphs = None
         return self._model
 
     @model.setter
     def model(self, model: SetDetector) -> None:
-        self._model, self._derived = model, None
+        self._model, self._derived, self._graphs = model, None, None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy derives its own."""
         return vars(self) | {"_derived": None if self._derived is None else {}}
 
-    def __call__(self, image: Source) -> DetectionResult:
-        """An array is (height, width, 3) in RGB order, so convert OpenCV's BGR first."""
-        batch, picture = self.prepare(image)
-        with fixed_weights(self._derived):
-            found = self._model.test_step(batch)[0].pred_instances.cpu().numpy()
-        names = [self.classes[label] for label in found.labels]
-        return DetectionResult(found.bboxes, found.scores, found.labels, names, picture)
+    @overload
+    def __call__(
+        self, images: Source, *, score_thr: float | None = None, classes: Classes = None
+    ) -> DetectionResult: ...
 
-    def explain(self, image: Source, top: int = 4) -> Image.Image:
+    @overload
+    def __call__(
+        self,
+        images: list[Source] | tuple[Source, ...],
+        *,
+        score_thr: float | None = None,
+        classes: Classes = None,
+    ) -> list[DetectionResult]: ...
+
+    def __call__(
+        self, images: Any, *, score_thr: float | None = None, classes: Classes = None
+    ) -> Any:
+        """The detections of one image, or of each in a list.
+
+        Args:
+            images: One, or a list of them.
+            score_thr: In place of the detector's.
+            classes: Keep only these, given by name or by label.
+        """
+        if isinstance(images, list | tuple):
+            return list(self.stream(images, score_thr=score_thr, classes=classes))
+        return self._predicting(score_thr, classes)([self.prepare(images)])[0]
+
+    def stream(
+        self,
+        images: Iterable[Source],
+        *,
+        score_thr: float | None = None,
+        classes: Classes = None,
+        batch_size: int | None = None,
+    ) -> Generator[DetectionResult, None, None]:
+        """The detections of each image in turn, in flat memory. Takes the options of a call.
+
+        Neighbours of one size go through the model together. A `batch_size` of 1 asks for no image
+        before the last one's result is taken, as suits a live camera.
+        """
+        return _raising(self.attempts(images, score_thr, classes, batch_size))
+
+    def attempts(
+        self,
+        images: Iterable[Source],
+        score_thr: float | None = None,
+        classes: Classes = None,
+        batch_size: int | None = None,
+    ) -> Generator[DetectionResult | Exception, None, None]:
+        """As `stream`, but an image that fails gives its error, and the rest go on."""
+        is_array = isinstance(images, np.ndarray) and images.ndim != 4
+        if is_array or isinstance(images, str | bytes | PathLike | Image.Image):
+            raise InputError("A stream takes many images. For one, call the detector itself.")
+        check("stream", "batch_size", batch_size, Count | None)
+        most = batch_size or (None if treats_images_alone(self._model) else 1)
+        predict = self._predicting(score_thr, classes)
+        return stream(images, self.prepare, predict, self.device, most)
+
+    def _predicting(
+        self, score_thr: float | None, classes: Classes
+    ) -> Callable[[list[Prepared]], list[DetectionResult]]:
+        threshold = self.threshold.value if score_thr is None else _check_threshold(score_thr)
+        is_wanted = self._wanted(classes)
+
+        def result(sample: DetDataSample, image: Prepared) -> DetectionResult:
+            found = sample.pred_instances.cpu().numpy()
+            is_kept = ((found.scores > threshold) | (threshold == 0)) & is_wanted[found.labels]
+            boxes, scores, labels = (
+                found.bboxes[is_kept],
+                found.scores[is_kept],
+                found.labels[is_kept],
+            )
+            names = [self.classes[label] for label in labels]
+            return DetectionResult(boxes, scores, labels, names, image.picture)
+
+        def predict(images: list[Prepared]) -> list[DetectionResult]:
+            return list(map(result, self._step(joined([image.batch for image in images])), images))
+
+        return predict
+
+    def _step(self, batch: Batch) -> list[DetDataSample]:
+        if self._graphs is not None:
+            data = self._model.data_preprocessor(batch)
+            return self._graphs.predict(data["inputs"], data["data_samples"])
+        with fixed_weights(self._derived):
+            return self._model.test_step(batch)
+
+    def _wanted(self, classes: Classes) -> NDArray[np.bool_]:
+        is_wanted = np.full(len(self.classes), classes is None)
+        for each in (
+            [classes] if isinstance(classes, str | int) else () if classes is None else classes
+        ):
+            if isinstance(each, str) and each in self.classes:
+                is_wanted |= np.array(self.classes) == each
+            elif isinstance(each, int | np.integer) and 0 <= each < len(self.classes):
+                is_wanted[each] = True
+            else:
+                meant = closest(str(each), self.classes)
+                hint = f"Did you mean {meant!r}?" if meant else f"It has {some(self.classes)}."
+                raise InputError(f"The model has no class {each!r}. {hint}")
+        return is_wanted
+
+    def explain(self, image: Source, top: int = 4, font: str | Path | None = None) -> Image.Image:
         """A picture of how the best detections' boxes moved, and of the points that they read."""
+        if self.tile:
+            raise InputError(NO_EXPLAINED_TILES)
         batch, picture = self.prepare(image)
         batch = self._model.data_preprocessor(batch)
         sample = batch["data_samples"][0]
@@ -101,7 +241,24 @@ class Detector:
         # A pipeline may have padded the image, and places are fractions of the padded size.
         seen = torch.tensor(sample.img_shape[1::-1]) / torch.tensor(sample.get("scale_factor", 1))
         stretch = seen / torch.tensor(picture.shape[1::-1])
-        return draw_traces(picture, [found.scaled(stretch) for found in kept[:top]], self.classes)
+        shown = [found.scaled(stretch) for found in kept[:top]]
+        return draw_traces(picture, shown, self.classes, Style(font=font))
+
+
+def _raising(
+    outcomes: Generator[DetectionResult | Exception, None, None],
+) -> Generator[DetectionResult, None, None]:
+    with closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield outcome
+
+
+def _check_threshold(value: float) -> float:
+    if not (isinstance(value, Real) and 0 <= value <= 1):
+        raise InputError(f"The score threshold is {value!r}, but must be from 0 to 1.")
+    return value
 
 
 def threshold_for(trained: Trained, given: float | None = None) -> Threshold:

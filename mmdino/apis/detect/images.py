@@ -1,4 +1,4 @@
-"""Paths, PIL images and arrays -> a model's inputs, by its config's own pipeline."""
+"""Paths, files' bytes, PIL images and arrays -> a model's inputs, by its config's own pipeline."""
 
 import threading
 from collections.abc import Mapping
@@ -17,13 +17,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from mmdino.apis.detect.pipelines import test_steps
+from mmdino.apis.detect.views import Size, Tile, with_view
 from mmdino.data import decoding
 from mmdino.data.decoding import Pixels, UnreadableImage
 from mmdino.data.loading import LoadImage, Rendering, applies_exif, gives_bytes
+from mmdino.data.tiling import Tiled
 from mmdino.engine.image_scale import rendering_from_data
 from mmdino.errors import InputError
 
-Source = str | PathLike[str] | Image.Image | NDArray[Any]
+Source = str | PathLike[str] | bytes | Image.Image | NDArray[Any]
 # Reading a config changes sys.modules, and building from one changes mmengine's default scope.
 BUILDING = threading.RLock()
 KNOWN_LOADERS = (LoadImage, transforms.LoadImageFromFile, LoadImageFromNDArray)
@@ -54,9 +56,18 @@ class _ModelsLoader(LoadImage):
 class Preparation:
     """A config's test pipeline, for any source of an image. Threads may share it."""
 
-    def __init__(self, config: Config, dataset_meta: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        dataset_meta: Mapping[str, Any],
+        size: Size | None = None,
+        tile: Tile = None,
+    ) -> None:
+        steps = with_view(config, test_steps(config), size, tile)
         with BUILDING, DefaultScope.overwrite_default_scope("mmdet"):
-            load, *self.steps = transforms.Compose(test_steps(config)).transforms
+            load, *self.outer = transforms.Compose(steps).transforms
+        self.tiled = next((step for step in self.outer if isinstance(step, Tiled)), None)
+        self.steps = [*self.outer[:-1], *self.tiled.steps] if self.tiled else self.outer
         for step in self.steps:
             if isinstance(step, transforms.LoadAnnotations):
                 step.with_seg = False  # the rest it makes of an empty list of instances
@@ -79,7 +90,12 @@ class Preparation:
         resize = next((name for name in names if name.endswith("Resize")), None)
         if self.resize and resize:
             names.remove(resize)
-        return names
+        return ["Tiled"] * (self.tiled is not None) + names
+
+    def shrinking(self, image: NDArray[Any]) -> float:
+        """About how many times smaller its sides become."""
+        resize = self.resize
+        return max(image.shape[:2]) / max(resize["scale"]) if resize else 1
 
     def __call__(self, source: Source) -> Prepared:
         results = self.load(source)
@@ -91,13 +107,25 @@ class Preparation:
         results: Any = {"img_id": 0, "img_path": None, "instances": []}
         if isinstance(source, Image.Image | np.ndarray):
             return results | self.loader.fields(self.loader.render(self._pixels(source)))
-        return self._load(results | {"img_path": str(source)}, str(source))
+        if isinstance(source, bytes | bytearray | memoryview):
+            if self.custom_loader is not None:
+                raise InputError("This model has a loader of its own, which needs a file's path.")
+            return results | self._decoded(bytes(source), "The image in these bytes")
+        if not isinstance(source, str | PathLike):
+            raise InputError(
+                "An image must be a path, a file's bytes, a PIL image or a NumPy array, and "
+                f"this is a {type(source).__name__}."
+            )
+        results["img_path"] = path = str(source)
+        if self.custom_loader is not None:
+            return self.custom_loader(results)
+        return results | self._decoded(Path(path).read_bytes(), path)
 
     def finish(self, results: Any) -> dict[str, Any]:
         """The other steps, which give a batch of that one image."""
         name = results.get("img_path") or "The image"
         results["height"], results["width"] = shape = results["img"].shape[:2]
-        for step in self.steps:
+        for step in self.outer:
             try:
                 results = step(results)
             except cv2.error as error:  # as when a side would shrink to nothing
@@ -111,14 +139,12 @@ class Preparation:
         """The file as it is loaded, in RGB order, without the steps that follow."""
         return self._picture(self.load(path)["img"])
 
-    def _load(self, results: dict[str, Any], path: str) -> dict[str, Any]:
-        if self.custom_loader is not None:
-            return self.custom_loader(results)
+    def _decoded(self, content: bytes, name: str) -> dict[str, Any]:
         try:
-            return results | self.loader.fields(self.loader.decode(Path(path).read_bytes(), path))
+            return self.loader.fields(self.loader.decode(content, name))
         except UnreadableImage as error:
             formats = " in a format of OpenCV's or Pillow's" * (str(error) == decoding.DAMAGED)
-            raise InputError(f"{path} is {error}{formats}.") from error
+            raise InputError(f"{name} is {error}{formats}.") from error
 
     def _pixels(self, source: Image.Image | NDArray[Any]) -> Pixels:
         if isinstance(source, Image.Image):

@@ -1,4 +1,4 @@
-"""The images in the files and folders that a user names. No file is passed over in silence."""
+"""The images and videos among the paths that a user names. No file is passed over in silence."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,12 @@ from mmdino.data import decoding
 from mmdino.data.image_files import IMAGE_SUFFIXES
 from mmdino.errors import InputError, some
 
+VIDEO_SUFFIXES = frozenset(
+    """
+    .264 .3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts
+    .webm .wmv
+    """.split()  # noqa: SIM905
+)
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SUBFILE_TYPE, PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
@@ -26,6 +32,7 @@ class Entry(NamedTuple):
 @dataclass
 class Listing:
     images: list[Entry] = field(default_factory=list)
+    videos: list[Entry] = field(default_factory=list)
     skipped: dict[Path, str] = field(default_factory=dict)  # each with the reason
     failed: dict[Path, str] = field(default_factory=dict)
 
@@ -43,12 +50,18 @@ class Listing:
                     self.search(path, name / path.name, seen)
                 elif path.is_file() and _is_image(path):
                     self.images.append(Entry(path, name / path.name))
+                elif path.is_file() and _is_video(path):
+                    self.videos.append(Entry(path, name / path.name))
                 elif path.exists():
                     self.skipped[path] = "not an image"
                 else:
                     self.failed[path] = f"{path} is a link to {path.readlink()}, which is missing."
             except OSError as error:
                 self.failed[path] = f"{path} cannot be opened: {error.strerror}."
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def _is_image(path: Path) -> bool:
@@ -65,12 +78,21 @@ def list_images(paths: Sequence[Path], outputs: Path) -> Listing:
         if path.is_dir():
             seen = {outputs.resolve(): "earlier results"}
             seen.pop(path.resolve(), None)
+            images, videos = len(listing.images), len(listing.videos)
             listing.search(path, Path(), seen)
+            # A phone keeps a clip beside each photo, and one video may take longer than all photos.
+            if len(listing.images) > images:
+                named = (entry.path for entry in listing.videos[videos:])
+                listing.skipped |= dict.fromkeys(named, "a video among images; name it apart")
+                del listing.videos[videos:]
         elif path.exists():
-            listing.images.append(Entry(path, Path(path.name)))
+            kind = listing.videos if _is_video(path) else listing.images
+            kind.append(Entry(path, Path(path.name)))
         else:
             raise InputError(f"{path} does not exist.")
-    if not listing.images:
+    for entry in listing.videos:
+        listing.skipped.pop(entry.path, None)
+    if not (listing.images or listing.videos):
         others = some([*listing.skipped, *listing.failed])
         raise InputError(
             f"There are no images in {some(paths)}{f', only {others}' * bool(others)}."

@@ -1,18 +1,28 @@
 """The detections of one image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from mmdino.apis.drawing import draw_detections
+from mmdino.apis.drawing import Style, draw_detections
 
 
 @dataclass(frozen=True)
 class DetectionResult:
-    """The best first. Boxes are corners (x1, y1, x2, y2), in pixels of the upright image."""
+    """The best first. A mask, a slice or indices select some, as in `found[found.scores > 0.8]`.
+
+    Args:
+        boxes: (N, 4) corners (x1, y1, x2, y2), in pixels of the upright image.
+        scores: (N,).
+        labels: (N,).
+        names: The class of each.
+        image: (height, width, 3) in RGB order.
+    """
 
     boxes: NDArray[Any]
     scores: NDArray[Any]
@@ -23,6 +33,21 @@ class DetectionResult:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def draw(self) -> Image.Image:
-        picture = Image.fromarray(self.image)
-        return draw_detections(picture, self.boxes, self.scores, self.labels, self.names)
+    def __getitem__(self, which: Any) -> "DetectionResult":
+        kept = np.arange(len(self))[which].reshape(-1)
+        arrays = {name: getattr(self, name)[kept] for name in ("boxes", "scores", "labels")}
+        return replace(self, **arrays, names=[self.names[index] for index in kept])
+
+    def __iter__(self) -> Iterator["DetectionResult"]:
+        return (self[index] for index in range(len(self)))
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """Plain data for JSON: each detection's `name`, `label`, `score` and `box`."""
+        columns = self.names, self.labels.tolist(), self.scores.tolist(), self.boxes.tolist()
+        keys = "name", "label", "score", "box"
+        return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def draw(self, labels: bool = True, font: str | Path | None = None) -> Image.Image:
+        """`font` is a TrueType or OpenType file, for a script that the default font lacks."""
+        picture, style = Image.fromarray(self.image), Style(labels, font)
+        return draw_detections(picture, self.boxes, self.scores, self.labels, self.names, style)

@@ -83,7 +83,7 @@ def _metadata(detector: Detector, size: tuple[int, int] | None) -> dict[str, Any
         steps = [step for step in steps if step != "Pad"]
     return {
         "classes": list(detector.classes),
-        "score_thr": detector.model.bbox_head.detection.score_thr,
+        "score_thr": detector.threshold.value,
         "category_ids": detector.category_ids,
         "resize": resize,
         "other_steps": steps,

@@ -27,6 +27,7 @@ from mmdino.models.heads import SetHead
 from mmdino.models.layers.pyramid import Pyramid
 from mmdino.models.necks import ChannelProjection
 from mmdino.models.necks.planning import LEVEL_COUNTS, build_neck
+from mmdino.models.tiling.predicting import by_tiles
 from mmdino.records import Outputs, Predictions, Queries, Size, Targets
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
@@ -253,23 +254,42 @@ class SetDetector(BaseDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: Samples, rescale: bool = True
     ) -> Samples:
-        sizes = image_sizes(batch_inputs, batch_data_samples)
-        predictions = self.run(batch_inputs, sizes, None, all_layers=False).layers
-        return self.add_detections(predictions, sizes, batch_data_samples, rescale)
+        if not any("tiles" in sample for sample in batch_data_samples):
+            results = self._detect(batch_inputs, batch_data_samples, rescale)
+        elif not rescale:
+            raise InputError(
+                "Detections by tiles are in the original's pixels, so they need rescale."
+            )
+        else:
+            results = [
+                by_tiles(self, self._detect, image[None], sample, sample.pop("tiles"))
+                if "tiles" in sample
+                else self._detect(image[None], [sample])[0]
+                for image, sample in zip(batch_inputs, batch_data_samples, strict=True)
+            ]
+        return self.add_detections(results, batch_data_samples)
 
-    def add_detections(
+    def _detect(self, images: Tensor, samples: Samples, rescale: bool = True) -> list[InstanceData]:
+        sizes = image_sizes(images, samples)
+        predictions = self.run(images, sizes, None, all_layers=False).layers
+        return self.detections_of(predictions, sizes, samples, rescale)
+
+    def detections_of(
         self, predictions: Predictions, sizes: Sequence[Size], samples: Samples, rescale: bool
-    ) -> Samples:
-        """All of `predict` that follows the network. Its shapes may depend on the scores."""
+    ) -> list[InstanceData]:
+        """Each image's best boxes, whatever their scores."""
         corners, scores, labels, _ = self.bbox_head.detect(predictions, sizes)
         if rescale:
             # A pipeline that does not resize records no scale.
             factors = [[tuple(s.get("scale_factor", (1, 1))) * 2] for s in samples]
             corners = corners / upload(factors, torch.float32, corners.device)
-        results = [
+        return [
             InstanceData(bboxes=corners[image], scores=scores[image], labels=labels[image])
             for image in range(len(sizes))
         ]
+
+    def add_detections(self, results: list[InstanceData], samples: Samples) -> Samples:
+        """Those above the threshold."""
         settings = self.bbox_head.detection
         if settings.score_thr or settings.nms:  # NMS fills its gaps with scores of 0
             results = [each[each.scores > settings.score_thr] for each in results]

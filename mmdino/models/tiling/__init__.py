@@ -1,0 +1,1 @@
+"""Detection in a large image, tile by tile."""
