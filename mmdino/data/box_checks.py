@@ -67,6 +67,20 @@ def wrong_box_format(images: Sequence[ImageInfo]) -> list[str]:
     return []
 
 
+def wrong_yolo_format(images: Sequence[ImageInfo]) -> list[str]:
+    """Signs that the rows which gave these boxes were not centres and sizes."""
+    rows = [(*box.xywh, *image.size) for image in images if image.size for box in image.boxes]
+    low, extent, size = np.hsplit(np.array(rows).reshape(-1, 6), 3)
+    past, first = _misfits(low, low + extent, size, SLACK), low + extent / 2
+    readings = {"corners (x1 y1 x2 y2)": extent, "a top left corner and a size": first + extent}
+    return [
+        f"The rows look like {reading}: read as 'cx cy width height', {past:,} of {len(rows):,} "
+        "end outside their image."
+        for reading, last in readings.items()
+        if past >= max(ENOUGH, 0.05 * len(rows)) and 10 * _misfits(first, last, size, SLACK) < past
+    ]
+
+
 def _fault(box: Box, size: tuple[float, float]) -> str | None:
     x, y, width, height = box.xywh
     if width <= 0 or height <= 0:

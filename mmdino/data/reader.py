@@ -52,10 +52,7 @@ def read_annotations(
     """
     if not is_source(path):
         return parse_annotations(str(path), load_json(path, backend_args))
-    found = read_labels(Source.of(path, images, labels))
-    if problems := wrong_box_format(found.images):
-        raise InputError.of_all(f"{path} cannot be used:", problems)
-    return _cleaned(found)
+    return _cleaned(read_labels(Source.of(path, images, labels)))
 
 
 def _cleaned(found: Annotations) -> Annotations:

@@ -78,6 +78,19 @@ def test_yolo_has_background_and_reports_labels_with_no_image(read):
     assert "1 label file with no image: gone.txt." in said(found)
 
 
+def test_other_folders_among_yolos_files_are_not_background(read):
+    others = {"to do/b.jpg": None, "runs/detect/p/a.jpg": None, "runs/detect/p/labels/a.txt": ROW}
+    found = read({"a.txt": ROW} | others)
+    assert list(boxes(found)) == ["a.jpg"] and "Left out 1 image with no label" in said(found)
+
+
+def test_each_folder_has_its_own_order_of_classes(read):
+    files = {"a.txt": ROW, "classes.txt": "cat\ndog", "more/b.jpg": None}
+    found = read(files | {"more/b.txt": "1" + ROW[1:], "more/classes.txt": "bird\ncat"})
+    assert boxes(found) == {"a.jpg": CAT, "more/b.jpg": CAT}
+    assert found.categories == {"cat": 0, "dog": 1, "bird": None}
+
+
 def test_an_image_with_no_xml_may_only_be_unlabelled(read):
     files = {"a.xml": voc_text(CAT), "b.jpg": None, "b.xml": voc_text([]), "c.jpg": None}
     found = read(files)
@@ -178,6 +191,8 @@ ENTITY = '<!DOCTYPE a [<!ENTITY x "cat">]><annotation><filename>&x;</filename></
         ({"a.txt": ROW + "0 0.1 0.4"}, "has 3 numbers"),
         ({"a.txt": ROW + "0 0.1 0.4 nan 0.1"}, "not in fractions"),
         ({"a.txt": "0 0.1 0.4 0.1 0.4 0.1 0.1 2 0.2 0.2 2"}, "looks like a pose"),
+        ({"a.txt": "0 0.7 0.7 0.9 0.9\n" * 10}, "look like corners"),
+        ({"a.txt": "0 0.1 0.1 0.5 0.05\n" * 10}, "look like a top left corner"),
         ({"a.txt": "0.5 0.1 0.4 0.1 0.4"}, "a class's number"),
         ({"a.txt": "1" + ROW[1:], "obj.names": "cat"}, "class 1, but the names are for 0"),
         ({"a.txt": ROW.encode("utf-16")}, "Save it as UTF-8"),

@@ -8,7 +8,16 @@ from pathlib import Path
 
 from mmdino.apis.init.photo_folders import ambiguous, fitness, not_found
 from mmdino.data.formats import manifests
-from mmdino.data.formats.files import WORDS, files_in, head, split_of, stem_of, suffix_of, walk
+from mmdino.data.formats.files import (
+    WORDS,
+    files_in,
+    head,
+    split_named,
+    split_of,
+    stem_of,
+    suffix_of,
+    walk,
+)
 from mmdino.data.formats.kinds import FORMATS, YOLO, Format
 from mmdino.data.formats.manifests import Manifest, is_manifest
 from mmdino.data.formats.pairing import plain, twin_folder
@@ -166,6 +175,8 @@ class LabelFinder:
             home = self.root if path.is_relative_to(self.root) else path.parent
             return Source(path, named or home)
         kind = kind or FORMATS.get(self.wanted or "") or format_of(labels)
+        if named and split_named(path.name) == split and (named / path.name).is_dir():
+            named /= path.name  # as in labels/train, with --images for all the splits
         return Source(path, named or self._images_of(labels, kind), kind.name)
 
     def _images_of(self, labels: Path, kind: Format) -> Path:

@@ -9,6 +9,7 @@ from mmdino.errors import InputError
 
 OWN_FOLDER = "_mmdino"  # the ending of the folder that `init` writes beside a config
 SKIPPED = ("work_dirs", "__MACOSX", OWN_FOLDER)
+PREDICTIONS = {("runs", task) for task in ("detect", "segment", "obb", "pose")}  # Ultralytics'
 WORDS = {
     "train": ("train", "training", "trainval"),
     "val": ("val", "valid", "validation"),
@@ -44,9 +45,8 @@ def walk(
             inner.clear()  # a link back to where we came from
             continue
         is_deepest = depth is not None and len(parts) >= depth
-        inner[:] = sorted(
-            n for n in inner if not (is_deepest or n[0] == "." or n.endswith(SKIPPED))
-        )
+        left = [n for n in inner if not (is_deepest or n[0] == "." or n.endswith(SKIPPED))]
+        inner[:] = sorted(n for n in left if (folder.name, n) not in PREDICTIONS)
         yield folder, sorted(name for name in files if name[0] != ".")
 
 

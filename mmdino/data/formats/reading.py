@@ -2,16 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 
 from mmdino.data.annotations import Annotations, Id, ImageInfo
+from mmdino.data.box_checks import wrong_box_format, wrong_yolo_format
 from mmdino.data.formats.kinds import YOLO
 from mmdino.data.formats.label import Label
 from mmdino.data.formats.manifests import Classes
 from mmdino.data.formats.pairing import Pairing, last_name
 from mmdino.data.formats.source import Source
-from mmdino.data.formats.yolo import in_pixels
+from mmdino.data.formats.yolo import in_pixels, read_yolo
 from mmdino.data.image_checks import inspect_images
 from mmdino.data.loading import LoadImage
 from mmdino.errors import InputError, counted, some
@@ -21,18 +21,21 @@ LISTED = 10  # faulty files
 
 def read_labels(source: Source) -> Annotations:
     """An image's id is its name, which stays the same as the data grows."""
-    subset, classes = source.gather()
-    is_yolo, read = subset.kind is YOLO, subset.kind.read
-    if classes:
-        read = partial(read, names=classes.names, pose_numbers=classes.pose_numbers)
-    found = Annotations(str(source.path), [], {}, crowd_mark="'difficult'")
-    found.notes += [_describe(subset.kind.title, is_yolo, classes), *subset.notes]
-    is_listed = not source.path.is_dir()
-    background = (is_yolo or is_listed) if source.background is None else source.background
-    files = _usable(subset.found, background, found.notes)
+    subset, classes_of = source.gather()
+    is_yolo, notes = subset.kind is YOLO, subset.notes
+    files = _usable(subset.found, _takes_for_background(source, is_yolo, subset.found), notes)
     if not files:
-        raise InputError.of_all(f"{source.path} has no image in {source.images}.", found.notes)
+        raise InputError.of_all(f"{source.path} has no image in {source.images}.", notes)
+    folders = dict.fromkeys(_folder(file) for file in files.values() if file and is_yolo)
+    classes = {folder: classes_of(folder) for folder in folders}
+    named = list({c.file: c for c in classes.values() if c and c.names}.values())
+
+    def read(file: str) -> Label:
+        return read_yolo(file, classes[_folder(file)]) if is_yolo else subset.kind.read(file)
+
     labels = _read_all(files, read, source)
+    found = Annotations(str(source.path), [], {}, crowd_mark="'difficult'")
+    found.notes += [_describe(subset.kind.title, is_yolo, named), *notes]
     sizes = _sizes(labels, found.notes)
 
     remarks, home = defaultdict(list), f"{source.images}/"
@@ -54,19 +57,39 @@ def read_labels(source: Source) -> Annotations:
             f"{outside[0]}."
         )
     used = {box.name for label in labels.values() for box in label.boxes}
-    found.categories = _categories(used, is_yolo, classes)
+    found.categories = _categories(used, is_yolo, named)
+    problems = (is_yolo and wrong_yolo_format(found.images)) or wrong_box_format(found.images)
+    if problems:
+        raise InputError.of_all(f"{source.path} cannot be used:", problems)
     return found
 
 
-def _describe(title: str, is_yolo: bool, classes: Classes | None) -> str:
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _describe(title: str, is_yolo: bool, named: Sequence[Classes]) -> str:
     if not is_yolo:
         return f"Read as {title} labels."
-    if classes and classes.names:
-        return f"Read as YOLO labels, with the class names of {classes.file}."
+    if named:
+        return f"Read as YOLO labels, with the class names of {some([c.file for c in named], 3)}."
     return "Read as YOLO labels. No data.yaml or classes.txt names the classes, so numbers do."
 
 
-def _usable(pairing: Pairing, background: bool, notes: list[str]) -> dict[str, str | None]:
+def _takes_for_background(source: Source, is_yolo: bool, pairing: Pairing) -> Callable[[str], bool]:
+    """Which images with no label file are used."""
+    if source.background is not None or source.path.is_file():
+        return lambda _: source.background is not False
+    if not (is_yolo and source.path.is_relative_to(source.images)):
+        return lambda _: is_yolo
+    # This is no folder of training images alone, and may also hold previews, or photos to test on.
+    labelled = {_folder(image) for image, label in pairing.labels.items() if label}
+    return lambda image: _folder(image) in labelled
+
+
+def _usable(
+    pairing: Pairing, is_background: Callable[[str], bool], notes: list[str]
+) -> dict[str, str | None]:
     def note(text: str, paths: Sequence[str], noun: str) -> None:
         if paths:
             names = some([last_name(path) for path in paths])
@@ -74,13 +97,10 @@ def _usable(pairing: Pairing, background: bool, notes: list[str]) -> dict[str, s
 
     note("Left out {} with no image", pairing.strays, "label file")
     note("Found the images of {} by the names inside", pairing.renamed, "label file")
-    bare = [path for path, label in pairing.labels.items() if not label]
-    note(
-        "Found no label file for {}" if background else "Left out {} with no label file",
-        bare,
-        "image",
-    )
-    return {path: label for path, label in pairing.labels.items() if label or background}
+    used = {path: label for path, label in pairing.labels.items() if label or is_background(path)}
+    note("Found no label file for {}", [path for path in used if not used[path]], "image")
+    note("Left out {} with no label file", [p for p in pairing.labels if p not in used], "image")
+    return used
 
 
 def _read_all(
@@ -116,13 +136,18 @@ def _sizes(labels: dict[str, Label], notes: list[str]) -> dict[str, tuple[int, i
     return sizes
 
 
-def _categories(used: set[str], is_yolo: bool, classes: Classes | None) -> dict[str, Id | None]:
+def _categories(
+    used: Collection[str], is_yolo: bool, named: Sequence[Classes]
+) -> dict[str, Id | None]:
     """Only YOLO numbers its classes. Any ids of ours would differ between splits."""
     if not is_yolo:
         return dict.fromkeys(sorted(used, key=lambda name: (name.casefold(), name)))
-    if not (classes and classes.names):
-        return {name: int(name) for name in sorted(used, key=int)}
+    numbered = [pair for classes in named for pair in (classes.names or {}).items()]
+    numbered += sorted((int(name), name) for name in {*used} - {name for _, name in numbered})
     categories: dict[str, Id | None] = {}
-    for number, name in classes.names.items():
-        categories.setdefault(name, number)
+    taken = set()
+    for number, name in numbered:
+        if name not in categories:
+            categories[name] = None if number in taken else number
+            taken.add(number)
     return categories

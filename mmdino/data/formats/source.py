@@ -1,7 +1,8 @@
 """Where a split's label files are, and how they are to be read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from mmdino.data.formats.subsets import Subset, devkit_labels
 from mmdino.errors import InputError, some
 
 OPTIONS = ("format", "subset", "background")
+
+ClassesOf = Callable[[str], Classes | None]  # the names that hold in a folder of YOLO's files
 
 
 def is_source(path: str | Path) -> bool:
@@ -53,7 +56,7 @@ class Source:
         format: One of `FORMATS`. By default, the only one that the folder has.
         subset: Which split of a data.yaml: train, val (the default) or test.
         background: Whether an image with no label file is used. By default it is, if it is listed
-            or the format is YOLO.
+            or the format is YOLO. If the labels lie among the images, its folder must have some.
     """
 
     path: Path
@@ -79,8 +82,7 @@ class Source:
         """As a config's `labels`."""
         return {key: getattr(self, key) for key in OPTIONS if getattr(self, key) is not None}
 
-    def gather(self) -> tuple[Subset, Classes | None]:
-        """The files, and YOLO's class names if there are any."""
+    def gather(self) -> tuple[Subset, ClassesOf]:
         if self.path.is_file() and suffix_of(self.path.name) in manifests.SUFFIXES:
             return self._by_manifest(Manifest(self.path))
         folder = self.path if self.path.is_dir() else devkit_labels(self.path)
@@ -92,13 +94,11 @@ class Source:
             subset.add_names(self.path, folder)
         else:
             subset.add_paths(self.path)
-        if kind is not YOLO:
-            return subset, None
-        first = next(filter(None, subset.found.labels.values()), None)
-        places = [folder or self.path.parent, *([Path(first).parent] if first else [])]
-        return subset, next(filter(None, map(classes_near, places)), None)
+        # LabelImg writes a classes.txt in each folder, and their orders may differ.
+        near, top = cache(classes_near), folder or self.path.parent
+        return subset, lambda inner: near(Path(inner)) or near(top)
 
-    def _by_manifest(self, manifest: Manifest) -> tuple[Subset, Classes]:
+    def _by_manifest(self, manifest: Manifest) -> tuple[Subset, ClassesOf]:
         split, subset = self.subset or "val", Subset(YOLO, self.images)
         if not (entries := manifest.subsets(self.images).get(split)):
             raise InputError(f"{self.path} names no images for {split!r}.")
@@ -109,4 +109,5 @@ class Source:
             )
         for entry in entries:
             subset.add_entry(entry)
-        return subset, manifest.classes()
+        classes = manifest.classes()
+        return subset, lambda _: classes

@@ -91,8 +91,6 @@ class Subset:
             return stem_of(plain(inner) if has_folders else last_name(inner))
 
         paths = [f"{self.images}/{entry}.jpg" for entry in entries]  # as a missing one is shown
-        listed = {last_name(entry) for entry in entries}
-        present.strays = [x for x in present.strays if stem_of(last_name(x)) in listed]
         self._note_unlisted(listing, self._choose(present, paths, name_of))
 
     def _choose(

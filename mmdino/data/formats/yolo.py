@@ -6,14 +6,16 @@ from reprlib import repr as brief
 from mmdino.data.annotations import Box
 from mmdino.data.formats.files import read_text
 from mmdino.data.formats.label import ENCLOSED, Label, box_around, box_between
+from mmdino.data.formats.manifests import Classes
 from mmdino.errors import InputError, some
 
 REACH = 1  # image sides past an edge, which a rotated box can come near but pixels exceed
 ROW = "'class cx cy width height', or a class and three or more points"
 
 
-def read_yolo(path: str, names: Mapping[int, str] | None = None, pose_numbers: int = 0) -> Label:
-    """With no `names`, a class is called by its number. A pose has `pose_numbers` after its box."""
+def read_yolo(path: str, classes: Classes | None = None) -> Label:
+    """With no names, a class is called by its number."""
+    names, pose_numbers = (classes.names, classes.pose_numbers) if classes else (None, 0)
     boxes, remarks = [], []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (words := line.split()):
