@@ -159,6 +159,7 @@ LAYOUTS = {
     "Darknet": darknet,
     "YOLO beside": folders("txt", "{}", "{}"),
     "YOLO with one folder of images": folders("txt", "labels/{}", "images"),
+    "VOC with one folder of labels": folders("xml", "annotations", "images/{}"),
     "devkit": devkit,
     "VOC beside": folders("xml", "{}", "{}"),
     "VOC apart": folders("xml", "{}_xml", "photos/{}"),

@@ -196,6 +196,7 @@ ENTITY = '<!DOCTYPE a [<!ENTITY x "cat">]><annotation><filename>&x;</filename></
         ({"a.txt": "0.5 0.1 0.4 0.1 0.4"}, "a class's number"),
         ({"a.txt": "1" + ROW[1:], "obj.names": "cat"}, "class 1, but the names are for 0"),
         ({"a.txt": ROW.encode("utf-16")}, "Save it as UTF-8"),
+        ({"a.txt": ROW, "classes.txt": "\n"}, "classes.txt is empty"),
         ({"a.txt": ROW, "a.png": None}, "could be the labels of"),
         ({"a.txt": ROW, "a.jpg.txt": ROW}, "has two label files"),
         ({"a.txt": ROW, "classes.txt": "cat", "obj.names": "dog"}, "different names"),

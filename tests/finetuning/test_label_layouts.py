@@ -64,7 +64,8 @@ def test_a_layout_as_windows_and_macos_leave_it_gives_cocos_boxes(init, twins, d
     assert read(config) == expected(twins) and sorted(data.rglob("*")) == before
     is_yolo = "YOLO labels" in said
     assert config.metainfo.classes == (NAMES if is_yolo else tuple(sorted(NAMES)))
-    assert "with no image" not in said and "no list beside" not in said
+    assert ("with no image" in said) == ("folder of labels" in layout)
+    assert "no list beside" not in said
 
 
 @pytest.mark.parametrize("layout", ["Ultralytics", "Darknet", "devkit", "LabelMe beside"])

@@ -101,7 +101,8 @@ class LabelFinder:
             return {}
         kind, found = FORMATS[names[0]], folders[names[0]]
         paths = self._lists(kind, found) or self._folders_by_split(found)
-        return self.of_paths(paths, kind)
+        sources = self.of_paths(paths, kind)
+        return sources if len(sources) > 1 else self._split_by_images(sources["train"])
 
     def of_manifest(self, file: Path) -> dict[str, Source]:
         manifest, sources = Manifest(file), {}
@@ -163,6 +164,16 @@ class LabelFinder:
                 f"Cannot tell which split each of these is: {some(folders, 10)}. {NAME_THEM}"
             )
         return {split: tops[split] for split in WORDS if split in tops}
+
+    def _split_by_images(self, whole: Source) -> dict[str, Source]:
+        """One folder may hold the labels of images/train and of images/val."""
+        inner = [f for f, _ in walk(whole.images, 1) if f != whole.images and split_named(f.name)]
+        by_split = {split_named(folder.name): folder for folder in inner}
+        is_apart = whole.path.is_dir() and whole.path != whole.images
+        if not (is_apart and "train" in by_split and len(by_split) == len(inner) > 1):
+            return {"train": whole}
+        self.notes.append("The splits share their labels, so each finds no image for the others'.")
+        return {s: replace(whole, images=by_split[s]) for s in WORDS if s in by_split}
 
     def _source(self, split: str, path: Path, kind: Format | None) -> Source:
         named = self.images.get(split)

@@ -22,7 +22,7 @@ from mmdino.data.formats.moved_paths import find_paths
 from mmdino.errors import InputError, counted, some
 
 SUFFIXES = (".yaml", ".yml", ".data")
-HAS_CLASSES = re.compile(rb"""(^|[{,])[ \t]*["']?(names|nc)["']?[ \t]*[:=]""", re.MULTILINE)
+HAS_CLASSES = re.compile(rb"""(^|[{,\r])[ \t]*["']?(names|nc)["']?[ \t]*[:=]""", re.MULTILINE)
 NAMES_FILE = re.compile(r"(classes|labels)\.txt|.*\.names|_darknet\.labels", re.IGNORECASE)
 INNER_FOLDER = re.compile(r"label|annotation|image|^obj|yolo|txt", re.IGNORECASE)
 BLANK = ("", "~", "null", "None")
@@ -109,7 +109,9 @@ def _load(file: Path) -> dict[Any, Any]:
 
 
 def _read_names(file: Path) -> Classes:
-    return Classes(file, dict(enumerate(map(as_name, read_lines(file)))))
+    if not (names := read_lines(file)):
+        raise InputError(f"{file} is empty, and should name the classes, one to a line.")
+    return Classes(file, dict(enumerate(map(as_name, names))))
 
 
 def classes_near(folder: Path) -> Classes | None:

@@ -1,7 +1,7 @@
 """YOLO's label files: a row for each object, with its class's number and normalised points."""
 
 from collections.abc import Mapping
-from reprlib import repr as brief
+from textwrap import shorten
 
 from mmdino.data.annotations import Box
 from mmdino.data.formats.files import read_text
@@ -25,7 +25,7 @@ def read_yolo(path: str, classes: Classes | None = None) -> Label:
         try:
             boxes.append(_box(words, names))
         except InputError as error:
-            raise InputError(f"{path}, line {number}: {brief(line.strip())} {error}.") from error
+            raise InputError(f"{path}, line {number}: {shorten(line, 60)!r} {error}.") from error
         if len(words) > 5:
             remarks.append(ENCLOSED)
     return Label(boxes, remarks=remarks)
