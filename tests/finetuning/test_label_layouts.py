@@ -98,6 +98,13 @@ def test_a_yaml_may_lie_apart_and_its_download_is_not_run(init, refusal, twins, 
     assert "are not there" in refusal(file, "--force") and not (tmp_path / "ran").exists()
 
 
+def test_one_path_of_a_yaml_may_be_corrected_and_another_stale(init, twins, data):
+    LAYOUTS["Roboflow"](data, *twins)
+    put(data / "data.yaml", (data / "data.yaml").read_text().replace("../train", "train"))
+    config, said = init(data)
+    assert read(config) == expected(twins) and "Found nothing where data.yaml has test" in said
+
+
 def test_classes_go_by_name_where_splits_number_them_differently(init, twins, data):
     twins[1].names.reverse()
     LAYOUTS["YOLO beside"](data, *twins)

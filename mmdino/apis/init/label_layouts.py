@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from mmdino.apis.init.photo_folders import ambiguous, fitness, not_found
@@ -55,8 +56,11 @@ class LabelFinder:
 
     def __init__(self, root: Path, images: Mapping[str, Path], wanted: str | None) -> None:
         self.root, self.images, self.wanted = root, images, wanted
-        self.listing = dict(walk(root, DEPTH))
         self.notes: list[str] = []
+
+    @cached_property
+    def listing(self) -> dict[Path, list[str]]:
+        return dict(walk(self.root, DEPTH))
 
     def folders(self) -> dict[str, list[Path]]:
         """Those that have label files, for each format that has any."""
@@ -210,7 +214,8 @@ class LabelFinder:
             folder: (folder == twin != first, *fitness(folder, first / files[0], self.root))
             for folder in held
         }
-        best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
+        highest = max(ranks.values())
+        best = [folder for folder, rank in ranks.items() if rank == highest]
         if sum(len(held[f]) for f in best) > len(set().union(*(held[f] for f in best))):
             raise ambiguous(labels, best)
         images, depth = _common(best), len(first.relative_to(labels).parts)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,10 @@ class Manifest:
                 written.append((split, posixpath.join(root, entry)))
         found = find_paths([path for _, path in written], [home, self.file.parent], self.others)
         subsets: dict[str, list[Path]] = {}
-        for (split, _), path in zip(written, found, strict=True):
-            subsets.setdefault(split, []).append(Path(path))
+        for (split, entry), path in zip(written, map(Path, found), strict=True):
+            subsets.setdefault(split, []).append(
+                path if path.exists() else _mended(entry, path, home)
+            )
         return subsets
 
     def classes(self) -> Classes:
@@ -92,6 +95,13 @@ class Manifest:
         return dict(sorted(names.items()))
 
 
+def _mended(entry: str, missing: Path, home: Path) -> Path:
+    """One path may be stale where the others were corrected."""
+    found = Path(find_paths([entry], [home])[0])
+    is_alike = found.parts[-2:] == missing.parts[-2:]
+    return found if is_alike and found.is_relative_to(home) else missing
+
+
 def _load(file: Path) -> dict[Any, Any]:
     if len(text := read_text(file)) > MOST_BYTES:
         raise InputError(f"{file} is larger than the limit of {MOST_BYTES >> 20} MB.")
@@ -114,21 +124,23 @@ def _read_names(file: Path) -> Classes:
     return Classes(file, dict(enumerate(map(as_name, names))))
 
 
-def classes_near(folder: Path) -> Classes | None:
-    """The nearest names, in a folder of labels or in those above it that belong to its export."""
+def classes_in(folder: Path) -> Classes | None:
+    files = files_in(folder)
+    found = [Manifest(file).classes() for file in files if is_manifest(file)]
+    found = [classes for classes in found if classes.names] or [
+        _read_names(file) for file in files if NAMES_FILE.fullmatch(file.name)
+    ]
+    if any(classes.names != found[0].names for classes in found):
+        raise InputError(
+            f"{some([classes.file for classes in found])} give the classes different names. "
+            "Remove those that are wrong, or name a data.yaml."
+        )
+    return found[0] if found else None
+
+
+def places_for_names(folder: Path) -> Iterator[Path]:
+    """A folder of labels, and those above it that still belong to its export."""
     for place in (folder, *folder.parents[:3]):
-        files = files_in(place)
-        found = [Manifest(file).classes() for file in files if is_manifest(file)]
-        found = [classes for classes in found if classes.names] or [
-            _read_names(file) for file in files if NAMES_FILE.fullmatch(file.name)
-        ]
-        if any(classes.names != found[0].names for classes in found):
-            raise InputError(
-                f"{some([classes.file for classes in found])} give the classes of {folder} "
-                "different names. Remove those that are wrong, or name a data.yaml."
-            )
-        if found:
-            return found[0]
+        yield place
         if not (INNER_FOLDER.search(place.name) or split_named(place.name)):
-            break
-    return None
+            return

@@ -9,7 +9,7 @@ from typing import Any
 from mmdino.data.formats import manifests
 from mmdino.data.formats.files import normalised, suffix_of, walk
 from mmdino.data.formats.kinds import FORMATS, YOLO, Format
-from mmdino.data.formats.manifests import Classes, Manifest, classes_near
+from mmdino.data.formats.manifests import Classes, Manifest, classes_in, places_for_names
 from mmdino.data.formats.pairing import LABEL_FOLDERS, twin_folder
 from mmdino.data.formats.subsets import Subset, devkit_labels
 from mmdino.errors import InputError, some
@@ -94,9 +94,13 @@ class Source:
             subset.add_names(self.path, folder)
         else:
             subset.add_paths(self.path)
-        # LabelImg writes a classes.txt in each folder, and their orders may differ.
-        near, top = cache(classes_near), folder or self.path.parent
-        return subset, lambda inner: near(Path(inner)) or near(top)
+        in_place, outer = cache(classes_in), list(places_for_names(folder or self.path.parent))
+
+        def nearest(inner: str) -> Classes | None:
+            """LabelImg writes a classes.txt in each folder, and their orders may differ."""
+            return next(filter(None, map(in_place, [*places_for_names(Path(inner)), *outer])), None)
+
+        return subset, nearest
 
     def _by_manifest(self, manifest: Manifest) -> tuple[Subset, ClassesOf]:
         split, subset = self.subset or "val", Subset(YOLO, self.images)
