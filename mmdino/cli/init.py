@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mmdino.cli.options import add_tiles
+
 SPLITS = ("train", "val", "test")
 PRESET_NAMES = ("r50", "small", "dfine-n", "dfine-s", "dfine-m", "dfine-r18")
 FORMAT_NAMES = ("coco", "yolo", "voc", "labelme")
@@ -48,6 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="mirror half of the training images (yes, unless class names tell left from right)",
     )
+    add_tiles(parser, "train and detect in tiles of this size (where boxes would be too small)")
     add("--format", choices=FORMAT_NAMES, help="which labels to read, if the data has several")
     for split in SPLITS:
         add(f"--{split}", type=Path, action=_Once, metavar="PATH", help=f"the {split} annotations")
@@ -111,7 +114,7 @@ def run(args: Namespace) -> None:
     if start is not None:
         for assumption in start.converted.assumed:
             print(f"{start.name} does not record it, so this assumes {assumption}.")
-    plan = make_plan(preset, data, start, args.paper_losses, args.flip)
+    plan = make_plan(preset, data, start, args.paper_losses, args.flip, args.tile)
     write_config(out, plan, data)
     print(*plan.said, sep="\n", flush=True)
     print(describe_machine(out, preset, plan, data, timed=not args.no_estimate))

@@ -9,7 +9,7 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 
 from mmdino import zoo
-from mmdino.apis.convert import convert
+from mmdino.apis.convert import Converted, cache, convert
 from mmdino.apis.convert.layouts import transformers_weights
 from mmdino.apis.convert.model_folder import CONFIG, WEIGHTS
 from mmdino.checkpoints.contents import BY_LABEL, classes_in, dataset_meta_in, tensors_in
@@ -63,11 +63,10 @@ def find_model(
         return _from_folder(WorkFolder(name), weights_in(Path(name)), data_root)
     if checkpoint:
         return _from_config(zoo.locate(str(name)), str(checkpoint), data_root)
-    if address := str(name) if is_transformers else zoo.hub_models().get(str(name)):
-        converted = convert(address)
-        assert converted.classes is not None
-        config, state, classes = converted.config, converted.state, converted.classes
-        return Trained(config, state, classes, address, {}, converted.threshold)
+    if is_transformers:
+        return _from_conversion(convert(str(name)), str(name))
+    if address := zoo.hub_models().get(str(name)):
+        return _from_hub(str(name), address)
     published = zoo.published()
     if name in published:
         path, address = published[str(name)]
@@ -81,6 +80,24 @@ def find_model(
         f"{name} is neither a folder nor a published model ({known})."
         " `mmdino convert` makes a model folder from a checkpoint."
     )
+
+
+def _from_conversion(converted: Converted, address: str) -> Trained:
+    assert converted.classes is not None
+    config, state, classes = converted.config, converted.state, converted.classes
+    return Trained(config, state, classes, address, {}, converted.threshold)
+
+
+def _from_hub(name: str, address: str) -> Trained:
+    folder = cache.folder_for(name, address)
+    if (folder / WEIGHTS).exists():
+        with suppress(InputError, OSError):  # a damaged copy is made again
+            return _from_folder(WorkFolder(folder), folder / WEIGHTS, None)._replace(
+                weights=address
+            )
+    converted = convert(address)
+    cache.keep(converted, folder)
+    return _from_conversion(converted, address)
 
 
 def _is_transformers_folder(path: Path) -> bool:

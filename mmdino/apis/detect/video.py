@@ -48,14 +48,14 @@ class VideoReader:
         with ExitStack() as opened:
             file = opened.enter_context(self.path.open("rb"))
             try:
-                self._container: Any = opened.enter_context(
+                container: Any = opened.enter_context(
                     av.open(file, "r", options={"format_whitelist": CONTAINERS})
                 )
             except (av.FFmpegError, OSError) as error:
                 raise InputError(
                     f"{path} is no video that FFmpeg reads, or its recording was not finished."
                 ) from error
-            self._stream = stream = self._container.streams.best("video")
+            self._container, self._stream = container, (stream := container.streams.best("video"))
             if stream is None:
                 raise InputError(f"{path} has no video in it.")
             self._opened = opened.pop_all()

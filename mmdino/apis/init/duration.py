@@ -22,6 +22,7 @@ from mmdino.apis.init.sizes import Sizes
 from mmdino.apis.init.survey import Survey
 from mmdino.data.image_files import path_of
 from mmdino.registry import OPTIMIZERS
+from mmdino.utils.precision import usable_precision
 
 Step = Callable[[Any], Any]
 SAMPLES = 24  # images to load, for their sizes and their cost
@@ -101,7 +102,11 @@ def estimate(config: Config, data: Survey, sizes: Sizes, device: torch.device) -
     training, validation = (
         _sample(config[f"{stage}_dataloader"], data.splits[stage]) for stage in ("train", "val")
     )
+    if tiling := sizes.tiling:
+        training = training._replace(boxes=min(training.boxes, tiling.most_boxes / 2))
     model = zoo.build(config.model).to(device).eval()
+    if device.type == "cpu" and (hook := config.default_hooks.get("precision")):
+        model.precision = usable_precision(hook.get("precision", "bfloat16"), device)[0]
     infer = torch.no_grad()(model.val_step)
     quarter, half = ([side / divisor for side in validation.size] for divisor in (4, 2))
     _, short, long = (_time(infer, validation, s, device) for s in (TINY, quarter, half))
@@ -130,6 +135,7 @@ def estimate(config: Config, data: Survey, sizes: Sizes, device: torch.device) -
 
     batches = len(data.splits["val"].annotations.images) / validation.images
     seconds = sizes.steps * _with_loading(step, training, device)
+    inference *= tiling.windows if tiling else 1
     validations = math.ceil(sizes.epochs / sizes.interval)
     seconds += validations * batches * _with_loading(inference, validation, device)
     return Estimate(seconds, training.boxes > MOST_BOXES)

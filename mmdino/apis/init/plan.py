@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from mmengine.config import Config
 
 from mmdino import zoo
+from mmdino.apis.detect.views import Tile
 from mmdino.apis.init import pipelines
 from mmdino.apis.init.mirroring import mirrored_classes
 from mmdino.apis.init.presets import PRESETS, for_trained, has_fast_recipe, use_paper_losses
 from mmdino.apis.init.sizes import Sizes, choose_sizes
 from mmdino.apis.init.start import Start
 from mmdino.apis.init.survey import Survey
+from mmdino.apis.init.tiles import choose_tiling, use_tiles, usual_size
 from mmdino.errors import counted, some
 
 TINY = 4  # pixels, half of the finest feature map's cell
@@ -30,9 +32,14 @@ class Plan:
 
 
 def make_plan(
-    preset_name: str, data: Survey, start: Start | None, paper_losses: bool, flip: bool | None
+    preset_name: str,
+    data: Survey,
+    start: Start | None,
+    paper_losses: bool,
+    flip: bool | None,
+    tile: Tile = None,
 ) -> Plan:
-    """With `flip=None`, the class names decide."""
+    """With `flip=None`, the class names decide, and with `tile=None` the boxes' sizes."""
     preset = PRESETS[preset_name]
     if start is None:
         base, model = zoo.load(preset.config), f"{preset.summary}."
@@ -46,7 +53,8 @@ def make_plan(
     if paper_losses:
         use_paper_losses(base)
     losses = "the paper's" if paper_losses else "the fast recipe's"
-    sizes = choose_sizes(preset, base, data)
+    sizes = choose_sizes(preset, base, data, choose_tiling(base, data, tile))
+    base.image_size = sizes.tiling.size if sizes.tiling else usual_size(data)  # for `--tile`
     pipelines.enlarge(base, sizes.enlargement)
     mirrored = mirrored_classes(data.classes)
     if flip or (flip is None and not mirrored):
@@ -55,6 +63,8 @@ def make_plan(
         pipelines.remove_flip(base)
         why = f"a mirror would confuse {some(list(map(repr, mirrored)))}. --flip puts it back"
         flipping = f"none, since {why}." if flip is None else "none."
+    if sizes.tiling:
+        use_tiles(base, sizes.tiling)
     said = [
         f"Model: {model}",
         f"Images: {_describe_images(base, sizes, data)}",
@@ -72,6 +82,11 @@ def _describe_images(base: Config, sizes: Sizes, data: Survey) -> str:
     text = f"stretched to {size}" if scale.stretches else f"fit to {size} in tests"
     if sizes.enlargement > 1:
         text += f", {sizes.enlargement:g} times the preset's, to have room for the queries"
+    if tiling := sizes.tiling:
+        return (
+            "cut into tiles of {}x{}, which are {}, because {}. Validation, tests and `detect` go "
+            "by tiles too. --tile SIZE chooses their size, and --no-tile takes whole images."
+        ).format(*tiling.size, text.removesuffix(" in tests"), tiling.reason)
     sides = [
         min(box.xywh[2] * width / image.size[0], box.xywh[3] * height / image.size[1])
         for image in data.splits["train"].annotations.images
@@ -82,6 +97,6 @@ def _describe_images(base: Config, sizes: Sizes, data: Survey) -> str:
     if (tiny := sum(side < TINY for side in sides) / len(sides)) > MANY:
         text += (
             f". {tiny:.0%} of the boxes are then under {TINY} pixels across, and will be hard to "
-            "find: raise the sizes, or cut the images into tiles"
+            "find: raise the sizes, or give --tile"
         )
     return f"{text}."

@@ -10,14 +10,11 @@ from mmdino.data.repeats import copies_among
 from mmdino.data.splitting import PARTS, HoldOut
 from mmdino.errors import InputError, counted, some
 
-MOST_BOXES = 2500  # in an image: twice as many queries must attend to each other
-
 
 @dataclass(frozen=True)
 class Survey:
     splits: dict[str, Split]  # train, val, and test if there is one
     classes: tuple[str, ...]
-    most_boxes: int
     hold_out: HoldOut | None  # if train and val are parts of one file
     skips_bad_images: bool
 
@@ -72,17 +69,6 @@ def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -
         if unknown := [other for other in counts if other not in classes]:
             note = f"Will not score the classes that the training file lacks: {some(unknown)}."
             annotations.notes.append(note)
-    fullest = max(
-        (image for split in splits.values() for image in split.annotations.images),
-        key=lambda image: len(image.boxes),
-        default=None,
-    )
-    most_boxes = len(fullest.boxes) if fullest else 0
-    if fullest and most_boxes > MOST_BOXES:
-        problems.append(
-            f"{fullest.file} has {most_boxes:,} boxes, and the limit is {MOST_BOXES:,}. Cut such "
-            "images into tiles."
-        )
     if problems:
         raise InputError.of_all("The data cannot be used:", problems)
 
@@ -95,7 +81,7 @@ def survey(splits: dict[str, Split], hold_out: HoldOut, skip_bad_images: bool) -
             name: split for name, split in splits.items() if name == "test"
         }
     _note_leaks(splits)
-    return Survey(splits, classes, most_boxes, used, skip_bad_images)
+    return Survey(splits, classes, used, skip_bad_images)
 
 
 def _files(split: Split) -> dict[Path, str]:

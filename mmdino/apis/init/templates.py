@@ -25,7 +25,7 @@ _base_ = {base!r}
 data_root = _base_.data_root  # the base finds it; if the data alone moves, put its full path here
 metainfo = dict(classes={classes})
 model = dict(
-    num_queries={sizes.queries},  # the most boxes in an image: {most_boxes}
+    num_queries={sizes.queries},  # the most boxes in {view}: {sizes.most_boxes}
     bbox_head=dict(num_classes=len(metainfo["classes"])),
     test_cfg=dict(max_per_img={sizes.detections}),
 )
@@ -142,7 +142,7 @@ def user_text(plan: Plan, data: Survey, folder: Path) -> str:
         base=f"{folder.name}/{CONFIG}",
         classes=_names(data.classes),
         sizes=plan.sizes,
-        most_boxes=data.most_boxes,
+        view="a tile" if plan.sizes.tiling else "an image",
     )
     if data.hold_out:
         options = asdict(data.hold_out)

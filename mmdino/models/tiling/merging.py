@@ -29,7 +29,7 @@ class View(NamedTuple):
     weight: float = 1.0
 
     def where(self, mask: Tensor) -> "View":
-        parts = (part[mask] for part in (self.corners, self.scores, self.labels, self.is_cut))
+        parts = self.corners[mask], self.scores[mask], self.labels[mask], self.is_cut[mask]
         return View(self.window, *parts, self.weight)
 
     def within(self, window: Tensor) -> tuple[Tensor, Scored]:
@@ -39,9 +39,9 @@ class View(NamedTuple):
         return inside, (parts[inside], self.scores[inside], self.labels[inside])
 
 
-def tile_view(windows: Tensor, row: int, column: int, found: Scored) -> View:
+def tile_view(windows: Tensor, place: tuple[int, ...], found: Scored) -> View:
     """`found` is in the tile's pixels. A piece that a neighbour holds with more is left out."""
-    window, (rows, columns, _) = windows[row, column], windows.shape
+    window, (row, column), (rows, columns, _) = windows[place], place, windows.shape
     corners = found[0] + window[:2].repeat(2)
     margin = MARGIN * (window[2:] - window[:2]).repeat(2)
     has_neighbour = torch.tensor([column > 0, row > 0, column < columns - 1, row < rows - 1])
@@ -92,7 +92,7 @@ def _objects(views: Sequence[View], any_label: bool) -> Tensor:
 
 def merge(views: Sequence[View], any_label: bool) -> Scored:
     """Each object once, the best first. An edge is the mean of the views that saw it."""
-    corners, scores, labels, is_cut = (torch.cat([view[n] for view in views]) for n in range(1, 5))
+    corners, scores, labels, is_cut = map(torch.cat, zip(*(v[1:5] for v in views), strict=True))
     if not len(scores):
         return corners, scores, labels
     objects = _objects(views, any_label)

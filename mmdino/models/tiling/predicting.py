@@ -37,6 +37,6 @@ def by_tiles(
     ):
         batch = model.data_preprocessor(joined(run), False)
         for found in detect(batch["inputs"], batch["data_samples"]):
-            views.append(tile_view(windows, *next(places), _scored(found)))
+            views.append(tile_view(windows, next(places), _scored(found)))
     corners, scores, labels = merge(views, model.bbox_head.detection.one_label_per_box)
     return InstanceData(bboxes=corners, scores=scores, labels=labels).to(image.device)
