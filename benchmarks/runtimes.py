@@ -64,7 +64,7 @@ def compare(name: str, folder: Path, graphs: list[str], steps: int) -> None:
     def seconds(label: str, step: int) -> float:
         return timed(lambda: outputs.update({label: subjects[label](pixels)}), CPU)
 
-    timings = interleave({label: partial(seconds, label) for label in subjects}, steps, warmup=2)
+    timings = interleave({label: partial(seconds, label) for label in subjects}, steps, warmup=1)
     batches = {label: [torch.tensor(x)[None] for x in parts] for label, parts in outputs.items()}
     for label, timing in timings.items():
         share = share_in_common(batches["PyTorch"], batches[label])

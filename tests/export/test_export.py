@@ -122,7 +122,7 @@ def test_the_file_detects_as_the_model_does(name, edits, tmp_path, shapes):
     metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata["classes"] == NAMES and metadata["resize"]["scale"] == [120, 90]
     assert metadata["pixel_range"] == [0, 4096] and metadata["category_ids"] == [7, 3, 5]
-    assert metadata["score_thr"] == 0.42
+    assert metadata["score_thr"] == 0.42 and metadata["tile"] is None
 
     photo = np.asarray(Image.open(shapes / "val" / "0001.jpg").resize((120, 90)))
     photo = photo[..., :1] if edits is GREY else photo

@@ -87,6 +87,7 @@ def _metadata(detector: Detector, size: tuple[int, int] | None) -> dict[str, Any
         "category_ids": detector.category_ids,
         "resize": resize,
         "other_steps": steps,
+        "tile": detector.tile,
         **detector.prepare.loader.rendering._asdict(),
     }
 
