@@ -22,6 +22,7 @@ from mmdino.apis.convert.model_folder import write_model_folder
 from mmdino.apis.convert.records import Converted
 from mmdino.apis.export.proof import share_in_common
 from mmdino.apis.export.writing import export
+from mmdino.utils.precision import has_bfloat16
 
 SIZES = {"dfine-s": (640, 640), "dino-r50": (1200, 800), "detr-r50": (1200, 800)}
 
@@ -50,6 +51,8 @@ def compare(name: str, folder: Path, graphs: list[str], steps: int) -> None:
     # An export gets its own detector, since one that hands out its model caches no weights.
     build = partial(Detector, _model(name, folder), score_thr=0, device=CPU)
     subjects: dict[str, Runtime] = {"PyTorch": partial(from_pytorch, build())}
+    if has_bfloat16(CPU):
+        subjects["PyTorch in bfloat16"] = partial(from_pytorch, build(precision="bfloat16"))
     width, height = SIZES[name]
     for graph in graphs:
         if not (file := folder / f"{name}-{graph}.onnx").exists():
