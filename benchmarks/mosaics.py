@@ -19,6 +19,7 @@ SIDE, CELL, MARGIN = 6, (640, 480), (213, 157)
 def write_split(bccd: Path, split: str, out: Path) -> None:
     source = read_annotations(bccd / "annotations" / f"{split}.json")
     size = MARGIN[0] + SIDE * CELL[0], MARGIN[1] + SIDE * CELL[1]
+    ids = {name: number for number, name in enumerate(source.categories, 1)}
     images: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
     for number in range(len(source.images) // SIDE**2):
@@ -28,12 +29,10 @@ def write_split(bccd: Path, split: str, out: Path) -> None:
             mosaic.paste(Image.open(bccd / "images" / image.file), (x, y))
             for box in image.boxes:
                 moved = box._replace(xywh=(box.xywh[0] + x, box.xywh[1] + y, *box.xywh[2:]))
-                boxes.append(
-                    moved.as_coco(len(boxes) + 1, number, source.categories[box.name], False)
-                )
+                boxes.append(moved.as_coco(len(boxes) + 1, number, ids[box.name], False))
         mosaic.save(out / "images" / name, quality=95)
         images.append({"id": number, "file_name": name, "width": size[0], "height": size[1]})
-    categories = [{"id": key, "name": name} for name, key in source.categories.items()]
+    categories = [{"id": key, "name": name} for name, key in ids.items()]
     content = {"images": images, "annotations": boxes, "categories": categories}
     (out / "annotations" / f"{split}.json").write_text(json.dumps(content))
 

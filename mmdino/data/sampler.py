@@ -1,5 +1,6 @@
 """An epoch in which each image comes several times."""
 
+import copy
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -21,8 +22,14 @@ class RepeatSampler(DefaultSampler):
 
     def __init__(self, dataset: Sized, times: Count, **options: Any) -> None:
         check("train_dataloader.sampler", "times", times, Count)
-        self.images = len(dataset)
-        super().__init__(range(self.images * times), **options)
+        super().__init__(dataset, **options)
+        self.times = times
+
+    def __len__(self) -> int:
+        return super().__len__() * self.times
 
     def __iter__(self) -> Iterator[int]:
-        return (index % self.images for index in super().__iter__())
+        turn, indices = copy.copy(self), list[int]()
+        for turn.epoch in range(self.epoch * self.times, (self.epoch + 1) * self.times):
+            indices += DefaultSampler.__iter__(turn)
+        return iter(indices)

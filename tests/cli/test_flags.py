@@ -1,5 +1,9 @@
+import subprocess
+import sys
+
 import pytest
-import torch
+
+from mmdino.cli.main import COMMANDS
 
 
 def test_options_that_would_do_nothing_are_refused(run, export):
@@ -11,8 +15,15 @@ def test_options_that_would_do_nothing_are_refused(run, export):
     assert "only a variable" in message and "train_dataloader.dataset.data_root" in message
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="is about machines with no GPU")
-def test_mixed_precision_on_a_cpu(run):
-    log = run.train("--amp", optim_wrapper__dtype="bfloat16")
-    assert "so this run is in float32" in log
-    assert "bbox_mAP:" in run.test(run.work_dir / "epoch_1.pth", test_cfg__fp16=True)
+def test_precisions_that_cannot_be_had_are_refused(run):
+    assert "contradict" in run.refusal("--amp", "--precision", "float32")
+    assert "for mmdino's models" in run.refusal("--precision", "bfloat16", model__type="DINO")
+
+
+@pytest.mark.parametrize("arguments", [[], *([name] for name in COMMANDS)])
+def test_help_imports_no_torch(arguments):
+    code = "import atexit, sys, mmdino_command as command\n"
+    code += "atexit.register(lambda: print('torch' in sys.modules)); command.main()"
+    command = [sys.executable, "-c", code, *arguments, "--help"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.startswith("usage: mmdino") and printed.endswith("False\n")
