@@ -28,6 +28,7 @@ from mmdino.engine.console import BriefStream
 from mmdino.engine.op_checks import check_ops
 from mmdino.engine.runs.folder import is_runs_own
 from mmdino.errors import InputError
+from mmdino.utils.heap import keep_freed_memory
 
 
 def config_of(args: Namespace, stage: str) -> Config:
@@ -77,6 +78,8 @@ def build_runner(config: Config) -> Runner:
     datasets = [each for stage in ("val", "test") for each in datasets_of(config, stage)]
     if not is_ours(config.model) and any(untiled(d.get("pipeline") or ())[1] for d in datasets):
         raise InputError(f"{OURS_ONLY}, and this is a {config.model.get('type')}.")
+    if is_ours(config.model) and get_device() == "cpu":
+        keep_freed_memory()
     if config.launcher == "pytorch" and get_device() == "cpu":
         _join_on_the_cpu(config)
     console = config.default_hooks.get("console")

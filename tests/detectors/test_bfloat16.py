@@ -9,7 +9,7 @@ from tests.support import build, make_batch, scramble, small_dense, small_dino, 
 
 MODELS = {
     "DINO": lambda: small_dino(type="mmdino.DINO"),
-    "DAB-DETR": lambda: small_dense("DAB-DETR", type="mmdino.DABDETR"),
+    "DAB-DETR": lambda: small_dense("dab", type="mmdino.DABDETR"),
     "D-FINE": small_realtime,
     "RT-DETR": lambda: small_realtime("rtdetr_r18"),
 }
@@ -75,7 +75,7 @@ def test_gradients_are_float32_and_near_float32s():
         trained = [p.grad.flatten() for p in model.parameters() if p.requires_grad]
         assert {gradient.dtype for gradient in trained} == {torch.float32}
         gradients[model.precision] = torch.cat(trained)
-    assert 0.9 < torch.cosine_similarity(*gradients.values(), 0) < 1
+    assert 0 < error(gradients["bfloat16"], gradients["float32"]) < 0.2
 
 
 def test_the_op_reads_bfloat16_exactly_and_rounds_as_torch_does():

@@ -274,6 +274,7 @@ def test_the_small_preset_on_bccd_is_the_shipped_one(init):
     preset = zoo.load(PRESETS["small"].config)
     preset.model.bbox_head.num_classes, preset.model.test_cfg.max_per_img = 3, 100
     data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes", "init_preset"}
+    assert config.pop("image_size") == (640, 480)
 
     def without_data(value):
         if isinstance(value, dict):

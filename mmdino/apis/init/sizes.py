@@ -15,6 +15,7 @@ from mmdino.errors import InputError
 from mmdino.models.tiling.grid import Sides
 
 CHECKPOINTS = 12  # and validations, in a run of any length
+LEAST_INTERVAL = 200  # steps between them; with fewer, they take much of a short run
 LEAST_EPOCHS, MOST_EPOCHS = 12, 300
 MOST_BOXES = 2500  # in an image: twice as many queries must attend to each other
 FEW_BOXES = 50  # any image has cells enough for these
@@ -59,7 +60,7 @@ def choose_sizes(preset: Preset, base: Config, data: Survey, tiling: Tiling | No
     views = [(tiling.size, most)] if tiling else [(image.size, len(image.boxes)) for image in every]
     needs = {(size, _room(boxes)) for size, boxes in views if size and boxes > FEW_BOXES}
     enlargement = _enlargement(base, needs) if ranked and needs else 1
-    interval = max(1, epochs // CHECKPOINTS)
+    interval = min(epochs, max(epochs // CHECKPOINTS, math.ceil(LEAST_INTERVAL / steps)))
     return Sizes(most, queries, room, enlargement, epochs, epochs * steps, interval, tiling)
 
 

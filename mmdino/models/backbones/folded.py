@@ -16,12 +16,13 @@ from mmdino.models.backbones.dilated import ResNetDC5
 from mmdino.models.backbones.resnet_vd import ResNetVd
 from mmdino.utils.fixed_weights import kept
 from mmdino.utils.plain import Plain
-from mmdino.utils.runtime import lowered
+from mmdino.utils.runtime import is_eager_cpu, lowered
 
 NETWORKS = {resnet.ResNet, resnet.ResNetV1d, resnext.ResNeXt, ResNetDC5, ResNetVd}
 STAGES = {ResLayer, nn.Sequential}
 BLOCKS = {resnet.BasicBlock, resnet.Bottleneck, resnext.Bottleneck}
 NORMS = {nn.BatchNorm2d, nn.SyncBatchNorm}
+SMALL_MAP = 2  # a map is small if it has this many times fewer numbers than its weight
 is_plain = Plain(
     *NETWORKS, *STAGES, *BLOCKS, *NORMS, nn.Conv2d, nn.ReLU, nn.MaxPool2d, nn.AvgPool2d
 )
@@ -129,6 +130,22 @@ class _Folding:
         # The convolution would otherwise copy its weight into this layout in both passes.
         return lowered(weight.contiguous(memory_format=torch.channels_last) * scale), shift
 
+    def unit(self, x: Tensor, unit: _Unit, shortcut: Tensor | None = None) -> Tensor:
+        """With its ReLU."""
+        conv = unit.conv
+        cells = x.numel() // x.shape[1]
+        is_trained = conv.weight.requires_grad and torch.is_grad_enabled()
+        if not (is_trained and is_eager_cpu(x) and SMALL_MAP * cells < conv.weight[0].numel()):
+            return rectified(x, *self.parameters(unit), conv, shortcut)
+        # On a small map, scaling the result costs less than scaling the weight and its gradient.
+        weight = conv.weight.flatten(1)
+        if conv.kernel_size != (1, 1):
+            kind = lowered(weight[:0]).dtype
+            weight = weight.view_as(conv.weight).to(kind, memory_format=torch.channels_last)
+        x, (scale, shift) = convolved(x, weight, conv.bias, conv), self.terms[unit.norm]
+        x = torch.addcmul(shift[:, None, None], x, scale[..., 0])
+        return lowered(x if shortcut is None else x.add_(shortcut)).relu_()
+
     def chain(self, x: Tensor, steps: Iterable[Any]) -> Tensor:
         for step in steps:
             is_unit = isinstance(step, _Unit)
@@ -139,8 +156,8 @@ class _Folding:
         shortcut = x if block.shortcut is None else self.chain(x, block.shortcut)
         *first, last = block.units
         for unit in first:
-            x = rectified(x, *self.parameters(unit), unit.conv, None)
-        return rectified(x, *self.parameters(last), last.conv, shortcut)
+            x = self.unit(x, unit)
+        return self.unit(x, last, shortcut)
 
 
 @kept
