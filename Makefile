@@ -48,7 +48,7 @@ COMPILE = PATH="$(abspath $(@D))/bin:$$PATH" $(PIP) --no-build-isolation
 	$(PYTHON) -m venv $(@D)
 	$(PIP) torch==2.13.0 "setuptools>=77,<81" wheel ninja
 	$(COMPILE) onedl-mmcv
-	$(PIP) onedl-mmdetection onedl-mmengine openmim "setuptools>=77,<80.9" filelock hotcoco \
-		huggingface_hub numba safetensors tqdm onnxruntime onnxscript hypothesis pytest pytest-xdist
+	$(PIP) onedl-mmdetection onedl-mmengine openmim "setuptools>=77,<80.9" av defusedxml \
+		filelock hotcoco huggingface_hub numba safetensors tqdm onnxruntime onnxscript hypothesis pytest pytest-xdist
 	$(PIP) --no-deps --editable .
 	touch $@

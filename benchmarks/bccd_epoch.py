@@ -23,8 +23,9 @@ def write_stock_twin(path: Path, edits: dict[str, Any] | None = None) -> None:
     config = Config.fromfile(CONFIG)
     config.merge_from_dict(edits or {})
     config.model = zoo.stock_twin(config.model)
-    for name in ("checks", "weights", "divergence", "epoch_seed", "console"):
-        del config.default_hooks[name]
+    for name, hook in list(config.default_hooks.items()):
+        if hook.type.startswith("mmdino.") and name != "checkpoint":
+            del config.default_hooks[name]
     path.write_text(config.pretty_text.replace("'mmdino.", "'"))
 
 

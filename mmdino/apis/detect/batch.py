@@ -20,7 +20,6 @@ from mmdino.apis.detect.images import Source
 from mmdino.apis.detect.listing import Entry, Listing, pages
 from mmdino.apis.detect.report import RESULTS, Report
 from mmdino.apis.detect.results import DetectionResult
-from mmdino.apis.detect.video import Frame, VideoReader, VideoWriter
 from mmdino.apis.drawing import DEFAULT_STYLE, Style
 from mmdino.errors import InputError
 from mmdino.utils.files import replacing
@@ -155,6 +154,8 @@ class Batch:
 
     def _video(self, entry: Entry) -> bool:
         """Whether it came to the end."""
+        from mmdino.apis.detect.video import Frame, VideoReader, VideoWriter  # FFmpeg loads slowly
+
         frames, style = deque[Frame](), self.output.style
         target = _free(self.output.folder / entry.name, ".mp4")
 
