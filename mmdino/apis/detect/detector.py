@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -12,12 +11,12 @@ import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 from mmengine.model import revert_sync_batchnorm
-from numpy.typing import NDArray
 from PIL import Image
 
 from mmdino import zoo
 from mmdino.apis.detect.cuda_graphs import CudaGraphs
 from mmdino.apis.detect.explanation import draw_traces, trace
+from mmdino.apis.detect.filtering import Classes, Filter
 from mmdino.apis.detect.images import BUILDING, Preparation, Prepared, Source
 from mmdino.apis.detect.models import Trained, find_model
 from mmdino.apis.detect.report import category_ids
@@ -27,7 +26,7 @@ from mmdino.apis.detect.views import Size, Tile
 from mmdino.apis.drawing import Style
 from mmdino.checkpoints.threshold import Threshold
 from mmdino.config.options import Count, check
-from mmdino.errors import InputError, closest, some
+from mmdino.errors import InputError
 from mmdino.models.batching import Batch, joined, treats_images_alone
 from mmdino.models.detectors.base import SetDetector
 from mmdino.utils.fixed_weights import Store, fixed_weights
@@ -37,7 +36,6 @@ from mmdino.utils.runtime import default_device
 
 SCORE_THR = 0.3
 NO_EXPLAINED_TILES = "An explanation is of one pass, so it cannot go with tiles. Explain a crop."
-Classes = str | int | Iterable[str | int] | None
 
 
 class Detector:
@@ -89,7 +87,7 @@ class Detector:
         with BUILDING:
             trained = find_model(model, checkpoint)
             self.threshold = threshold_for(trained, score_thr)
-            _check_threshold(self.threshold.value)
+            Filter(self.threshold.value, None, ())  # refuses a bad one before the model is built
             # The threshold is applied later, since a call may ask for a lower one.
             settings = {**(trained.config.model.get("test_cfg") or {}), "score_thr": 0.0}
             if one_label_per_box:
@@ -188,19 +186,15 @@ class Detector:
     def _predicting(
         self, score_thr: float | None, classes: Classes
     ) -> Callable[[list[Prepared]], list[DetectionResult]]:
-        threshold = self.threshold.value if score_thr is None else _check_threshold(score_thr)
-        is_wanted = self._wanted(classes)
+        threshold = self.threshold.value if score_thr is None else score_thr
+        keep = Filter(threshold, classes, self.classes)
 
         def result(sample: DetDataSample, image: Prepared) -> DetectionResult:
             found = sample.pred_instances.cpu().numpy()
-            is_kept = ((found.scores > threshold) | (threshold == 0)) & is_wanted[found.labels]
-            boxes, scores, labels = (
-                found.bboxes[is_kept],
-                found.scores[is_kept],
-                found.labels[is_kept],
+            names = [self.classes[label] for label in found.labels.tolist()]
+            return keep(
+                DetectionResult(found.bboxes, found.scores, found.labels, names, image.picture)
             )
-            names = [self.classes[label] for label in labels]
-            return DetectionResult(boxes, scores, labels, names, image.picture)
 
         def predict(images: list[Prepared]) -> list[DetectionResult]:
             return list(map(result, self._step(joined([image.batch for image in images])), images))
@@ -213,21 +207,6 @@ class Detector:
             return self._graphs.predict(data["inputs"], data["data_samples"])
         with fixed_weights(self._derived):
             return self._model.test_step(batch)
-
-    def _wanted(self, classes: Classes) -> NDArray[np.bool_]:
-        is_wanted = np.full(len(self.classes), classes is None)
-        for each in (
-            [classes] if isinstance(classes, str | int) else () if classes is None else classes
-        ):
-            if isinstance(each, str) and each in self.classes:
-                is_wanted |= np.array(self.classes) == each
-            elif isinstance(each, int | np.integer) and 0 <= each < len(self.classes):
-                is_wanted[each] = True
-            else:
-                meant = closest(str(each), self.classes)
-                hint = f"Did you mean {meant!r}?" if meant else f"It has {some(self.classes)}."
-                raise InputError(f"The model has no class {each!r}. {hint}")
-        return is_wanted
 
     def explain(self, image: Source, top: int = 4, font: str | Path | None = None) -> Image.Image:
         """A picture of how the best detections' boxes moved, and of the points that they read."""
@@ -253,12 +232,6 @@ def _raising(
             if isinstance(outcome, Exception):
                 raise outcome
             yield outcome
-
-
-def _check_threshold(value: float) -> float:
-    if not (isinstance(value, Real) and 0 <= value <= 1):
-        raise InputError(f"The score threshold is {value!r}, but must be from 0 to 1.")
-    return value
 
 
 def threshold_for(trained: Trained, given: float | None = None) -> Threshold:
