@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_view(parser)
     add = parser.add_argument
+    add("--classes", nargs="+", metavar="NAME", help="keep only these")
     add("--stride", type=int, default=1, metavar="N", help="of a video, take every Nth frame")
     add("--no-labels", action="store_true", help="draw boxes with no text")
     add("--no-pictures", action="store_true", help="write only results.json")
@@ -99,15 +100,18 @@ def run(args: Namespace) -> None:
     )
     if args.explain and detector.tile:
         raise InputError(f"{NO_EXPLAINED_TILES[:-1]}, with --no-tile.")
+    detector([], classes=args.classes)  # refuses a wrong name before a folder is made
     out = args.out or _new_folder(runs)
     batch = Batch(
-        detector, listing, Output(out, not args.no_pictures, args.explain, style, args.stride)
+        detector,
+        listing,
+        Output(out, not args.no_pictures, args.explain, style, args.stride, args.classes),
     )
     with _noting_signals() as received:
         batch.run(is_stopped=lambda: received)
-    report = batch.report
+    report, unit = batch.report, "image" if listing.images else "frame"
     print(
-        f"{counted(report.detections, 'detection')} in {counted(report.images, 'image')} by "
+        f"{counted(report.detections, 'detection')} in {counted(report.images, unit)} by "
         f"{detector.weights}\nScore threshold: {detector.threshold}."
     )
     if detector.tile:
@@ -124,7 +128,8 @@ def run(args: Namespace) -> None:
         )
     if received and batch.done < len(batch.entries):
         name, total = signal.Signals(received[0]).name, counted(len(batch.entries), "file")
-        print(f"Stopped by {name} after {batch.done:,} of {total}.", file=sys.stderr)
+        part = listing.failed.get(batch.entries[batch.done].path, "")
+        print(f"Stopped by {name} after {batch.done:,} of {total}. {part}".strip(), file=sys.stderr)
         raise SystemExit(128 + received[0])
     if listing.failed:
         raise InputError.of_all(

@@ -48,5 +48,10 @@ def run(args: Namespace) -> None:
             "The model is used to images that keep their proportions, so it may lose accuracy on "
             "those that have to be stretched to {}x{}.".format(*args.size)
         )
+    if detector.tile:
+        print(
+            "The model was validated by tiles of {}x{}. The file detects in one, so the caller has "
+            "to cut and join them: see docs/large-images.md.".format(*detector.tile)
+        )
     if steps := metadata["other_steps"]:
         print(f"Like resizing, these steps of the test pipeline are the caller's: {some(steps)}.")

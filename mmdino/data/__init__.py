@@ -4,7 +4,7 @@ from mmdino.data import augmentation
 from mmdino.data.dataset import CocoDataset
 from mmdino.data.loading import LoadImage
 from mmdino.data.metric import CocoMetric
-from mmdino.data.sampler import RepeatSampler
+from mmdino.data.sampler import TileSampler
 from mmdino.data.tiling import RandomTile, Tiled
 
 __all__ = [
@@ -12,7 +12,7 @@ __all__ = [
     "CocoMetric",
     "LoadImage",
     "RandomTile",
-    "RepeatSampler",
+    "TileSampler",
     "Tiled",
     "augmentation",
 ]

@@ -1,35 +1,41 @@
-"""An epoch in which each image comes several times."""
+"""An epoch in which each image comes once for each tile that it is worth."""
 
-import copy
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from mmengine.dataset import DefaultSampler
 
-from mmdino.config.options import Count, check
+from mmdino.data.tiling import sides_in
+from mmdino.models.tiling.grid import Sides
 from mmdino.registry import DATA_SAMPLERS
 
 
+def draws_of(image: Sides, boxes: int, tile: Sides) -> int:
+    """As many as cover it. Half of the draws are placed on a box, so a sparse image needs few."""
+    return max(1, round(min(np.maximum(1, np.divide(image, tile)).prod(), 2 * boxes)))
+
+
 @DATA_SAMPLERS.register_module()
-class RepeatSampler(DefaultSampler):
-    """For images that give another tile each time.
+class TileSampler(DefaultSampler):
+    """For a pipeline with RandomTile.
 
     Args:
         dataset: The runner supplies it.
-        times: How often an image comes in an epoch.
+        size: RandomTile's.
         options: DefaultSampler's.
     """
 
-    def __init__(self, dataset: Sized, times: Count, **options: Any) -> None:
-        check("train_dataloader.sampler", "times", times, Count)
-        super().__init__(dataset, **options)
-        self.times = times
+    def __init__(self, dataset: Any, size: int | Sequence[int], **options: Any) -> None:
+        tile, images = sides_in(size, self), map(dataset.get_data_info, range(len(dataset)))
+        counts = [draws_of((i["width"], i["height"]), len(i["instances"]), tile) for i in images]
+        self.images = np.repeat(np.arange(len(counts)), counts)  # that of each draw
+        self.draws = DefaultSampler(self.images, **options)
+        super().__init__(dataset, **options | {"seed": self.draws.seed})
 
     def __len__(self) -> int:
-        return super().__len__() * self.times
+        return len(self.draws)
 
     def __iter__(self) -> Iterator[int]:
-        turn, indices = copy.copy(self), list[int]()
-        for turn.epoch in range(self.epoch * self.times, (self.epoch + 1) * self.times):
-            indices += DefaultSampler.__iter__(turn)
-        return iter(indices)
+        self.draws.epoch, self.draws.seed = self.epoch, self.seed
+        return iter(self.images[list(self.draws)].tolist())

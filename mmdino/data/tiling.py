@@ -19,7 +19,7 @@ OURS_ONLY = "Only mmdino's models detect by tiles"
 Side = Annotated[int, Bounds(32)]
 
 
-def _sides(size: int | Sequence[int], step: object) -> Sides:
+def sides_in(size: int | Sequence[int], step: object) -> Sides:
     sides = (size, size) if isinstance(size, int) else size
     if len(sides) != 2:
         raise wrong(path_of(step), "size", size, "a side, or (width, height)")
@@ -45,7 +45,7 @@ class Tiled(BaseTransform):
         overlap: Annotated[float, Bounds(0.05, 0.5)] = OVERLAP,
         whole: bool = True,
     ) -> None:
-        self.size, self.overlap, self.whole = _sides(size, self), overlap, whole
+        self.size, self.overlap, self.whole = sides_in(size, self), overlap, whole
         self.steps = Compose(list(transforms)).transforms
 
     def _prepare(self, pixels: NDArray[Any]) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class RandomTile(BaseTransform):
         least_visible: Share = 0.1,
         whole: Share = 0.0,
     ) -> None:
-        self.size, self.on_object = np.array(_sides(size, self)), on_object
+        self.size, self.on_object = np.array(sides_in(size, self)), on_object
         self.least_visible, self.whole = least_visible, whole
 
     def _place(self, corners: NDArray[Any], image: NDArray[Any], tile: NDArray[Any]) -> Any:

@@ -111,8 +111,13 @@ class ResumeHook(Hook):
         changed = []
         if old and new:
             changed = settings.changes(old, new, *TRAINING, *VALIDATION, "default_hooks")
+            # Our tools add whole hooks that a config lacks. Only that of precision alters a result.
             changed = [
-                c for c in changed if c.key.count(".") > 1 or not c.is_under("default_hooks")
+                change
+                for change in changed
+                if change.key.count(".") > 1
+                or change.key == "default_hooks.precision"
+                or not change.is_under("default_hooks")
             ]
         if problems := _impossible(runner, checkpoint, changed):
             raise InputError.of_all(

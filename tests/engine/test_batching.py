@@ -64,5 +64,5 @@ def test_amp_on_a_cpu_is_bfloat16_where_it_can_be(run, passes, monkeypatch, has_
     for flags, expected in ((), "float32"), (("--precision", "bfloat16"), used):
         assert "bbox_mAP:" in run.test(run.work_dir / "epoch_1.pth", *flags)
         assert passes[-1][2] == expected
-    run.train("--resume", "--precision", "float32", train_cfg__max_epochs=2)
+    assert "default_hooks.precision" in run.train("--resume", train_cfg__max_epochs=2)
     assert passes[-1][2] == "float32" and run.checkpoint("epoch_2.pth")["meta"]["epoch"] == 2

@@ -171,6 +171,13 @@ def test_results_have_the_training_files_category_ids(detect, model, images):
     assert category_ids(NAMES, None) == [0, 1, 2, 3, 4]
 
 
+def test_only_the_named_classes_are_kept(detect, model, images):
+    PHOTO.save(images / "a.png")
+    assert "no class 'zebra'" in detect("--classes", "zebra")[1]
+    names = Detector(model, score_thr=0)(PHOTO).names
+    assert len(detect("--classes", names[0])[2]["annotations"]) == names.count(names[0]) < 20
+
+
 @pytest.mark.parametrize("device", ["gpu", "cuda:99", "meta"])
 def test_a_wrong_device_is_one_line(detect, images, device):
     PHOTO.save(images / "a.png")

@@ -97,7 +97,7 @@ def test_a_failure_comes_in_its_turn(detector):
             next(results)
     kinds = [type(each) for each in detector.attempts([None, photo(0)])]
     assert kinds == [InputError, type(detector(photo(0)))]
-    with pytest.raises(InputError, match="many images"):
+    with pytest.raises(InputError, match="iterable of images"):
         detector.stream("photo.jpg")
 
 
@@ -131,6 +131,10 @@ def test_results_are_selected_and_become_plain_data(detector):
         "box": found.boxes[0].tolist(),
     }
     assert found[-1].boxes.shape == (1, 4) and found[:0].to_list() == []
+    assert_same(found[found.names[0]], found[found.labels == found.labels[0]])
+    with pytest.raises(TypeError, match="For a class"):
+        found[found.names == "a"]
+    assert len(found[:0]["a"]) == 0
     assert [one.names[0] for one in found] == found.names
     assert found[:0].draw().tobytes() == photo(0).tobytes()
     assert found.draw(labels=False).tobytes() != found.draw().tobytes()

@@ -15,6 +15,7 @@ from mmdino import Detector
 from mmdino.apis.detect.report import Report
 from mmdino.apis.detect.video import VideoReader
 from mmdino.cli.main import main
+from mmdino.errors import InputError
 from tests.inference.folders import write_folder
 from tests.support import small_dino
 
@@ -43,10 +44,10 @@ def detect(model, tmp_path, capsys):
     return run
 
 
-def film(path, times=range(0, 1000, 100), size=(96, 64), codec="libx264", **options):
+def film(path, times=range(0, 1000, 100), size=(96, 64), codec="libx264", x264=None, **options):
     """With `times` in milliseconds."""
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 10)
+        stream = container.add_stream(codec, 10, {"x264-params": x264} if x264 else {})
         stream.width, stream.height = size
         stream.codec_context.time_base = Fraction(1, 1000)
         for number, time in enumerate(times):
@@ -94,6 +95,41 @@ def test_a_phones_rotation_is_honoured(detect, tmp_path, matrix):
     assert upright.shape[1:3] == ((96, 64) if b else (64, 96))
     assert status == 0 and results["images"][0]["height"] == upright.shape[1]
     assert np.abs(played(tmp_path / "out" / "phone.mp4")[0] - upright).mean() < 4
+
+
+def test_a_mirror_is_honoured(tmp_path):
+    clip = film(tmp_path / "selfie.mp4")
+    plain, content = played(clip)[0][0], bytearray(clip.read_bytes())
+    start = content.index(b"tkhd") + 44
+    content[start : start + 4] = np.array(-1 << 16, ">i4").tobytes()
+    clip.write_bytes(content)
+    with VideoReader(clip) as reader:
+        assert np.abs(next(iter(reader)).pixels - plain[:, ::-1]).mean() < 2
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "flv", "avi", "ts"])
+def test_other_containers_have_true_times_and_a_cut_is_noticed(model, tmp_path, suffix):
+    times = range(0, 6000, 100)
+    clip = film(tmp_path / f"a.{suffix}", times, x264="bframes=2:b-adapt=0")
+    with VideoReader(clip) as reader:
+        assert [1000 * frame.time for frame in reader] == pytest.approx(times, abs=1)
+    if suffix != "ts":  # which states no length
+        clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+        with pytest.raises(InputError, match=r"cut short|damaged"), VideoReader(clip) as reader:
+            list(reader)
+
+
+def test_a_deep_grey_video_streams_as_its_images_would(model, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 4096, (2, 64, 96), np.uint16)
+    with av.open(str(clip := tmp_path / "thermal.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 10, width=96, height=64, pix_fmt="gray16le")
+        for frame in pixels:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray16le")))
+        container.mux(stream.encode())
+    detector = Detector(model, score_thr=0)
+    first, second = detector.stream(clip)
+    assert (first.time, second.time) == (0, 0.1)
+    assert second.scores == pytest.approx(detector(pixels[1]).scores, abs=1e-4)
 
 
 def test_odd_sides_become_a_usual_mp4(detect, tmp_path):

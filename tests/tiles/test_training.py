@@ -8,7 +8,7 @@ from PIL import Image
 from mmdino import Detector
 from mmdino.apis.predictions import Predictor, find_model, read_split
 from mmdino.cli.main import main
-from mmdino.data import RandomTile, RepeatSampler
+from mmdino.data import RandomTile, TileSampler
 
 SIZE = 1100, 500
 
@@ -60,7 +60,7 @@ def test_init_tiles_where_boxes_would_be_a_few_pixels(init, side, size, flags, t
 
 def test_a_run_on_tiles_detects_and_scores_by_tiles_unasked(init, tmp_path, capsys):
     config, work = init(12)[0], tmp_path / "work"
-    edits = "train_cfg.max_epochs=1 train_dataloader.sampler.times=1 model.backbone.init_cfg=None"
+    edits = "train_cfg.max_epochs=1 train_dataloader.sampler.size=1100 model.backbone.init_cfg=None"
     edits += " model.backbone.base_channels=4 model.decoder.num_layers=1"
     main(["train", config.filename, "--work-dir", str(work), "--cfg-options", *edits.split()])
     assert "bbox_mAP" in capsys.readouterr().out
@@ -72,6 +72,19 @@ def test_a_run_on_tiles_detects_and_scores_by_tiles_unasked(init, tmp_path, caps
     scores = Predictor(trained).predict(split).scores
     expected = np.concatenate([by_tiles(path).scores for path in split.paths])
     np.testing.assert_allclose(np.sort(scores), np.sort(expected), atol=1e-5)
+    again = tmp_path / "again.py"
+    main(
+        [
+            "init",
+            str(write_scenes(tmp_path / "more", 60)),
+            "--out",
+            str(again),
+            "--weights",
+            str(work),
+            "--no-estimate",
+        ]
+    )
+    assert Config.fromfile(again).image_size == (320, 320)
     with pytest.raises(SystemExit):
         main(["test", str(work / "my.py"), "--tta"])
     assert "--no-tile" in capsys.readouterr().err
@@ -96,6 +109,28 @@ def test_a_random_tiles_boxes_lie_on_its_objects():
     assert whole["img"].shape == image.shape and whole["gt_bboxes_labels"].tolist() == [2]
 
 
-def test_an_epoch_has_each_image_so_many_times():
-    sampler = RepeatSampler(range(3), times=4, seed=0)
-    assert len(sampler) == 12 and sorted(sampler) == [0] * 4 + [1] * 4 + [2] * 4
+def test_an_epoch_draws_from_each_image_by_its_size_and_its_boxes():
+    class Images(list):
+        get_data_info = list.__getitem__
+
+    shapes = (50, 50, 3), (400, 300, 50), (400, 300, 2), (400, 300, 0)
+    images = Images({"width": w, "height": h, "instances": [{}] * n} for w, h, n in shapes)
+    sampler = TileSampler(images, 100, seed=0)
+    first = list(sampler)
+    assert len(sampler) == 18 and np.bincount(first).tolist() == [1, 12, 4, 1]
+    sampler.set_epoch(1)
+    assert list(sampler) != first
+
+
+def test_a_rare_class_of_large_objects_is_also_seen_whole(tmp_path):
+    file = write_scenes(tmp_path / "data", 12) / "all.json"
+    content = json.loads(file.read_text())
+    content["categories"].append({"id": 2, "name": "field"})
+    content["annotations"] += [
+        {"id": 999 + n, "image_id": n, "category_id": 2, "bbox": [9, 9, 700, 400]} for n in range(4)
+    ]
+    file.write_text(json.dumps(content))
+    out = tmp_path / "my.py"
+    main(["init", str(file.parent), "--out", str(out), "--preset", "small", "--no-estimate"])
+    config = Config.fromfile(out)
+    assert config.train_pipeline[2].whole > 0 and config.test_pipeline[1].whole

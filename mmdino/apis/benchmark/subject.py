@@ -180,6 +180,10 @@ class Subject:
         said = list(self.notes)
         if self.detections and not any(self.detections):
             said.append("It detected nothing in the timed images, so its post-processing was idle.")
+        if tiled := self.predictor.prepare.tiled:
+            said.append(
+                "It goes by tiles of {}x{}, and its figures count them all.".format(*tiled.size)
+            )
         if threshold := high_threshold(self.config.model):
             said.append(f"Its score_thr of {threshold} lowers its AP and its latency.")
         return said

@@ -2,7 +2,7 @@
 
 import errno
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
@@ -35,6 +35,7 @@ class Output(NamedTuple):
     explain: bool = False
     style: Style = DEFAULT_STYLE
     stride: int = 1  # of videos
+    classes: Sequence[str] | None = None
 
 
 class Batch:
@@ -47,7 +48,7 @@ class Batch:
         self.done = self.begun = self.saved = 0  # files, files, and images
         self.shrunk, self._noting_lock = 0, Lock()
         self._suffixes: dict[Path, set[str]] = defaultdict(set)
-        for entry in listing.images:
+        for entry in self.entries:
             self._suffixes[entry.name.with_suffix("")].add(entry.name.suffix)
 
     def run(self, is_stopped: Callable[[], object]) -> None:
@@ -110,7 +111,9 @@ class Batch:
                         yield source
 
         # An explanation reads its source again, which for a page must not have moved on.
-        outcomes = self.detector.attempts(sources(), batch_size=1 if self.output.explain else None)
+        outcomes = self.detector.attempts(
+            sources(), None, self.output.classes, 1 if self.output.explain else None
+        )
         bar = tqdm(desc="Detecting", total=len(images), unit="file", disable=not images)
         with bar, Background() as background, closing(outcomes):
             for outcome in outcomes:
@@ -141,12 +144,16 @@ class Batch:
             explanation = self.detector.explain(source, font=style.font)
             yield "_explained", lambda: explanation
 
+    def _suffix_tag(self, entry: Entry) -> str:
+        """What tells apart files that differ only in their suffix."""
+        is_shared = len(self._suffixes[entry.name.with_suffix("")]) > 1
+        return f"_{entry.name.suffix[1:]}" * is_shared
+
     def _write(
         self, entry: Entry, page: int | None, tag: str, draw: Callable[[], Image.Image]
     ) -> None:
         tag = f"_page{page}{tag}" if page else tag
-        if len(self._suffixes[entry.name.with_suffix("")]) > 1:
-            tag = f"_{entry.name.suffix[1:]}{tag}"
+        tag = self._suffix_tag(entry) + tag
         with self._noting(entry, page):
             target = _free(self.output.folder / entry.name, f"{tag}.jpg")
             with _naming(target), replacing(target) as file:
@@ -154,28 +161,25 @@ class Batch:
 
     def _video(self, entry: Entry) -> bool:
         """Whether it came to the end."""
-        from mmdino.apis.detect.video import Frame, VideoReader, VideoWriter  # FFmpeg loads slowly
+        from mmdino.apis.detect.video import VideoReader, VideoWriter  # FFmpeg loads slowly
 
-        frames, style = deque[Frame](), self.output.style
-        target = _free(self.output.folder / entry.name, ".mp4")
+        style, detect = (
+            self.output.style,
+            partial(self.detector.stream, classes=self.output.classes),
+        )
+        target = _free(self.output.folder / entry.name, f"{self._suffix_tag(entry)}.mp4")
 
         def write(found: DetectionResult, time: float) -> None:
             with _naming(target):
                 writer.write(np.asarray(found.draw(style.labels, style.font)), time)
 
-        def sources() -> Iterator[Source]:
-            for frame in reader:
-                frames.append(frame)
-                yield frame.pixels
-
         with ExitStack() as stack:
             reader = stack.enter_context(VideoReader(entry.path, self.output.stride))
             writer = stack.enter_context(VideoWriter(target, reader))
             background = stack.enter_context(Background())
-            results = stack.enter_context(closing(self.detector.stream(sources())))
+            results = stack.enter_context(closing(reader.through(detect)))
             bar = stack.enter_context(tqdm(desc=entry.path.name, total=reader.count, unit="frame"))
-            for found in results:
-                number, time, _ = frames.popleft()
+            for (number, time, _), found in results:
                 if self.is_stopped():
                     self._note(entry, f"{entry.path} was done up to {time:.2f} seconds.")
                     return False

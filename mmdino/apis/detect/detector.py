@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -18,6 +19,7 @@ from mmdino.apis.detect.cuda_graphs import CudaGraphs
 from mmdino.apis.detect.explanation import draw_traces, trace
 from mmdino.apis.detect.filtering import Classes, Filter
 from mmdino.apis.detect.images import BUILDING, Preparation, Prepared, Source
+from mmdino.apis.detect.listing import is_video
 from mmdino.apis.detect.models import Trained, find_model
 from mmdino.apis.detect.report import category_ids
 from mmdino.apis.detect.results import DetectionResult
@@ -154,18 +156,29 @@ class Detector:
 
     def stream(
         self,
-        images: Iterable[Source],
+        images: Iterable[Source] | str | Path,
         *,
         score_thr: float | None = None,
         classes: Classes = None,
         batch_size: int | None = None,
     ) -> Generator[DetectionResult, None, None]:
-        """The detections of each image in turn, in flat memory. Takes the options of a call.
+        """The detections of each image, or each frame of a video, in turn and in flat memory.
 
-        Neighbours of one size go through the model together. A `batch_size` of 1 asks for no image
-        before the last one's result is taken, as suits a live camera.
+        It takes the options of a call. Neighbours of one size go through the model together. A
+        `batch_size` of 1 asks for no image before the last result is taken, as suits a camera.
         """
-        return _raising(self.attempts(images, score_thr, classes, batch_size))
+        if isinstance(images, str | Path) and is_video(Path(images)):
+            return self._frames(Path(images), score_thr, classes, batch_size)
+        return _raising(self.attempts(images, score_thr, classes, batch_size))  # type: ignore[arg-type]
+
+    def _frames(self, path: Path, *options: Any) -> Generator[DetectionResult, None, None]:
+        from mmdino.apis.detect.video import VideoReader
+
+        with VideoReader(path) as reader:
+            for frame, found in reader.through(
+                lambda pixels: _raising(self.attempts(pixels, *options))
+            ):
+                yield replace(found, time=frame.time)
 
     def attempts(
         self,
@@ -177,7 +190,9 @@ class Detector:
         """As `stream`, but an image that fails gives its error, and the rest go on."""
         is_array = isinstance(images, np.ndarray) and images.ndim != 4
         if is_array or isinstance(images, str | bytes | PathLike | Image.Image):
-            raise InputError("A stream takes many images. For one, call the detector itself.")
+            raise InputError(
+                "A stream takes a video, or an iterable of images. For one, call the detector."
+            )
         check("stream", "batch_size", batch_size, Count | None)
         most = batch_size or (None if treats_images_alone(self._model) else 1)
         predict = self._predicting(score_thr, classes)

@@ -28,6 +28,12 @@ from mmdino.errors import InputError
 Source = str | PathLike[str] | bytes | Image.Image | NDArray[Any]
 # Reading a config changes sys.modules, and building from one changes mmengine's default scope.
 BUILDING = threading.RLock()
+VIDEO_SUFFIXES = frozenset(
+    """
+    .264 .3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts
+    .webm .wmv
+    """.split()  # noqa: SIM905
+)
 KNOWN_LOADERS = (LoadImage, transforms.LoadImageFromFile, LoadImageFromNDArray)
 
 
@@ -90,7 +96,7 @@ class Preparation:
         resize = next((name for name in names if name.endswith("Resize")), None)
         if self.resize and resize:
             names.remove(resize)
-        return ["Tiled"] * (self.tiled is not None) + names
+        return names
 
     def shrinking(self, image: NDArray[Any]) -> float:
         """About how many times smaller its sides become."""
@@ -114,9 +120,11 @@ class Preparation:
         if not isinstance(source, str | PathLike):
             raise InputError(
                 "An image must be a path, a file's bytes, a PIL image or a NumPy array, and "
-                f"this is a {type(source).__name__}."
+                f"this is a {type(source).__name__}. For many, give a list, or use `stream`."
             )
         results["img_path"] = path = str(source)
+        if Path(path).is_dir() or Path(path).suffix.lower() in VIDEO_SUFFIXES:
+            raise InputError(f"{path} is no image. `stream` takes a video, or a folder's paths.")
         if self.custom_loader is not None:
             return self.custom_loader(results)
         return results | self._decoded(Path(path).read_bytes(), path)

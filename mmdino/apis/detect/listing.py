@@ -9,17 +9,11 @@ import cv2
 import numpy as np
 from PIL import ImageSequence
 
-from mmdino.apis.detect.images import Source
+from mmdino.apis.detect.images import VIDEO_SUFFIXES, Source
 from mmdino.data import decoding
 from mmdino.data.image_files import IMAGE_SUFFIXES
 from mmdino.errors import InputError, some
 
-VIDEO_SUFFIXES = frozenset(
-    """
-    .264 .3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts
-    .webm .wmv
-    """.split()  # noqa: SIM905
-)
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SUBFILE_TYPE, PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
@@ -50,7 +44,7 @@ class Listing:
                     self.search(path, name / path.name, seen)
                 elif path.is_file() and _is_image(path):
                     self.images.append(Entry(path, name / path.name))
-                elif path.is_file() and _is_video(path):
+                elif path.is_file() and is_video(path):
                     self.videos.append(Entry(path, name / path.name))
                 elif path.exists():
                     self.skipped[path] = "not an image"
@@ -60,7 +54,7 @@ class Listing:
                 self.failed[path] = f"{path} cannot be opened: {error.strerror}."
 
 
-def _is_video(path: Path) -> bool:
+def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
@@ -86,7 +80,7 @@ def list_images(paths: Sequence[Path], outputs: Path) -> Listing:
                 listing.skipped |= dict.fromkeys(named, "a video among images; name it apart")
                 del listing.videos[videos:]
         elif path.exists():
-            kind = listing.videos if _is_video(path) else listing.images
+            kind = listing.videos if is_video(path) else listing.images
             kind.append(Entry(path, Path(path.name)))
         else:
             raise InputError(f"{path} does not exist.")

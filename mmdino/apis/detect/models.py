@@ -51,6 +51,8 @@ def find_model(
     With a `checkpoint` (a file, an address or a folder), `name` is its work folder or its config.
     `data_root` is where the config's data is now, whose order of classes a stock run may need.
     """
+    if not checkpoint and str(name).endswith(".pth") and WorkFolder(Path(name).parent).record:
+        name, checkpoint = Path(name).parent, name
     if checkpoint and Path(checkpoint).is_dir():
         checkpoint = weights_in(Path(checkpoint))
     is_transformers = not checkpoint and _is_transformers_folder(Path(name))

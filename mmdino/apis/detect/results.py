@@ -14,7 +14,7 @@ from mmdino.apis.drawing import Style, draw_detections
 
 @dataclass(frozen=True)
 class DetectionResult:
-    """The best first. A mask, a slice or indices select some, as in `found[found.scores > 0.8]`.
+    """The best first. A mask, a slice, indices or a class's name select some, as in `found[:5]`.
 
     Args:
         boxes: (N, 4) corners (x1, y1, x2, y2), in pixels of the upright image.
@@ -22,6 +22,7 @@ class DetectionResult:
         labels: (N,).
         names: The class of each.
         image: (height, width, 3) in RGB order.
+        time: Of a video's frame, in seconds.
     """
 
     boxes: NDArray[Any]
@@ -29,11 +30,17 @@ class DetectionResult:
     labels: NDArray[Any]
     names: Sequence[str]
     image: NDArray[Any] = field(repr=False)
+    time: float | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, which: Any) -> "DetectionResult":
+        if isinstance(which, bool):
+            raise TypeError(
+                "A mask needs a value for each detection. For a class, use found['name']."
+            )
+        which = [name == which for name in self.names] if isinstance(which, str) else which
         kept = np.arange(len(self))[which].reshape(-1)
         arrays = {name: getattr(self, name)[kept] for name in ("boxes", "scores", "labels")}
         return replace(self, **arrays, names=[self.names[index] for index in kept])

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from mmengine.config import Config
@@ -23,12 +24,12 @@ def step_name(step: Any) -> str:
 
 def sides_of(size: Size, name: str) -> Sides:
     sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(type(side) is int and side in SIDES for side in sides):
+    if len(sides) != 2 or not all(isinstance(side, Integral) and side in SIDES for side in sides):
         raise InputError(
             f"{name} is {size!r}, but must be a side or (width, height), of {SIDES[0]} to "
             f"{SIDES[-1]} pixels."
         )
-    return sides[0], sides[1]
+    return int(sides[0]), int(sides[1])
 
 
 def untiled(steps: Sequence[Any]) -> tuple[list[Any], dict[str, Any] | None]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from mmengine.config import Config
 
 from mmdino import zoo
-from mmdino.apis.detect.views import Tile
+from mmdino.apis.detect.pipelines import test_steps
+from mmdino.apis.detect.views import Tile, untiled
 from mmdino.apis.init import pipelines
 from mmdino.apis.init.mirroring import mirrored_classes
 from mmdino.apis.init.presets import PRESETS, for_trained, has_fast_recipe, use_paper_losses
@@ -45,6 +46,8 @@ def make_plan(
         base, model = zoo.load(preset.config), f"{preset.summary}."
         model += f" {NO_COCO}" * (base.load_from is None)
     else:
+        if tile is None and (own := untiled(test_steps(start.converted.config))[1]):
+            tile = own["size"]  # the weights know objects at that scale
         base = for_trained(preset, start.converted.config)
         family = zoo.family_of(base.model)
         model = f"{family.name if family else base.model.type} from {start.name}."

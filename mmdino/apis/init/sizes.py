@@ -54,7 +54,7 @@ def choose_sizes(preset: Preset, base: Config, data: Survey, tiling: Tiling | No
     family = zoo.family_of(base.model)
     ranked = family is not None and family.ranks_queries(base.model)
     queries = max(room, preset.least_queries if ranked else base.model.get("num_queries", 100))
-    images = len(data.splits["train"].annotations.images) * (tiling.times if tiling else 1)
+    images = tiling.draws if tiling else len(data.splits["train"].annotations.images)
     steps = math.ceil(images / base.train_dataloader.batch_size)
     epochs = min(MOST_EPOCHS, max(LEAST_EPOCHS, math.ceil(preset.least_steps / steps)))
     views = [(tiling.size, most)] if tiling else [(image.size, len(image.boxes)) for image in every]

@@ -12,6 +12,7 @@ from mmdino.apis.detect.views import Tile, sides_of, tiled
 from mmdino.apis.init import pipelines
 from mmdino.apis.init.survey import Survey
 from mmdino.data.annotations import ImageInfo
+from mmdino.data.sampler import draws_of
 from mmdino.data.tiling import OVERLAP
 from mmdino.models.tiling.grid import Sides, windows_of
 
@@ -19,14 +20,14 @@ FEW_PIXELS = 8  # a cell of the finest feature map
 ENOUGH_PIXELS = 16  # for the small boxes, in a tile as the network sees it
 LEAST_SHRINKING = 3  # below this, tiles would cost many passes and gain little
 SMALL_SHARE, LEAST_OF_A_CLASS = 0.1, 10
-LARGE_SHARE, WHOLE_VIEWS = 0.01, 0.15
+LARGE_SHARE, WHOLE_VIEWS = 0.05, 0.15  # of some class's boxes; of the draws
 COUNTED_IMAGES = 200  # the fullest, whose tiles' boxes are counted
 
 
 class Tiling(NamedTuple):
     size: Sides
     windows: float  # of an image in validation, on average
-    times: int  # that an epoch draws a tile from each image
+    draws: int  # in an epoch
     most_boxes: int  # in a tile
     whole: bool  # whether some objects are larger than a tile
     reason: str
@@ -69,7 +70,7 @@ def choose_tiling(base: Config, data: Survey, tile: Tile) -> Tiling | None:
     if tile is False or not boxes:
         return None
     extents = np.array([box.xywh[2:] for box, _ in boxes])
-    names = np.array([box.name for box, _ in boxes])
+    names = np.unique([box.name for box, _ in boxes], return_inverse=True)[1]
     zooms = {size: np.divide(scale.applied_to(size), size) for size in {i.size for i in images}}
     zoom = np.array([zooms[image.size] for _, image in boxes])
     resized = _small((extents * zoom).min(1), names)
@@ -83,16 +84,18 @@ def choose_tiling(base: Config, data: Survey, tile: Tile) -> Tiling | None:
 
     every = (image for split in data.splits for image in _sized(data, split))
     fullest = sorted(every, key=lambda image: -len(image.boxes))[:COUNTED_IMAGES]
-    areas = np.mean([np.maximum(1, np.divide(image.size, size)).prod() for image in images])
+    is_large = (extents > size).any(1)
+    large, labels = np.bincount(names, is_large), np.bincount(names)
     grids = [windows_of(i.size, size, OVERLAP, i.file)[..., 0].size for i in _sized(data, "val")]
     return Tiling(
         size,
         float(np.mean(grids or [1])),
-        # Half of the draws are placed on a box, so sparse images need few.
-        max(1, round(min(areas, 2 * len(boxes) / len(images)))),
+        sum(draws_of(image.size, len(image.boxes), size) for image in images),
         max(_most_boxes(image, size) for image in fullest),
-        bool((extents > size).any(1).mean() > LARGE_SHARE),
-        f"in whole images, the small boxes would be {resized:.1f} pixels across",
+        bool((large > LARGE_SHARE * labels).any()),
+        f"in whole images, the small boxes would be {resized:.1f} pixels across"
+        if tile is None
+        else "--tile or the weights' own run asks for that",
     )
 
 
@@ -111,7 +114,7 @@ def use_tiles(base: Config, tiling: Tiling) -> None:
     base.train_pipeline = training.dataset.pipeline = _tiled_for_training(
         training.dataset.pipeline, tiling
     )
-    training.sampler = {"type": "mmdino.RepeatSampler", "times": tiling.times, "shuffle": True}
+    training.sampler = {"type": "mmdino.TileSampler", "size": tiling.size, "shuffle": True}
     options = {"size": tiling.size, "whole": tiling.whole}
     base.test_pipeline = tiled(base.val_dataloader.dataset.pipeline, options)
     for stage in ("val", "test"):
