@@ -114,7 +114,7 @@ def test_other_containers_have_true_times_and_a_cut_is_noticed(model, tmp_path, 
     with VideoReader(clip) as reader:
         assert [1000 * frame.time for frame in reader] == pytest.approx(times, abs=1)
     if suffix != "ts":  # which states no length
-        clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+        clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 3])
         with pytest.raises(InputError, match=r"cut short|damaged"), VideoReader(clip) as reader:
             list(reader)
 

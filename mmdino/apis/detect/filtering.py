@@ -34,7 +34,8 @@ class Filter:
     def __init__(self, threshold: float, classes: Classes, names: Sequence[str]) -> None:
         if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise InputError(f"The score threshold is {threshold!r}, but must be from 0 to 1.")
-        self.threshold, self.is_wanted = threshold, np.full(len(names), classes is None)
+        self.threshold: float = threshold
+        self.is_wanted: NDArray[np.bool_] = np.full(len(names), classes is None)
         if classes is not None:
             for wanted in [classes] if isinstance(classes, str | int | np.integer) else classes:
                 self.is_wanted |= _labels_of(wanted, names)
