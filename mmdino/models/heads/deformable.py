@@ -12,12 +12,13 @@ from mmdino.config.options import Count, Epsilon, Whole, checked
 from mmdino.errors import InputError
 from mmdino.models.heads.base import PRIOR_LOGIT, SetHead
 from mmdino.models.layers.feed_forward import Activation, each_layer
+from mmdino.models.layers.linear import Linear
 from mmdino.records import Decoded, Predictions
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
 from mmdino.utils.runtime import full_precision, widen
 
-_is_plain = Plain(nn.Sequential, nn.Linear, nn.ReLU, nn.SiLU)
+_is_plain = Plain(nn.Sequential, nn.Linear, Linear, nn.ReLU, nn.SiLU)
 
 
 @MODELS.register_module()
@@ -57,7 +58,7 @@ class DINOHead(SetHead):
             logit_eps,
         )
         self.num_reg_fcs, self.mlp_activation = num_reg_fcs, mlp_activation
-        classes, deltas = nn.Linear(self.embed_dims, self.cls_out_channels), self.box_mlp(4)
+        classes, deltas = Linear(self.embed_dims, self.cls_out_channels), self.box_mlp(4)
         if self.use_sigmoid:
             nn.init.constant_(classes.bias, PRIOR_LOGIT)
         self.cls_branches = self._branches(classes, scores_proposals)
@@ -67,10 +68,10 @@ class DINOHead(SetHead):
     def box_mlp(self, outputs: int) -> Any:
         """Its last layer starts at zero, so that a box starts as its anchor."""
         width, activation = self.embed_dims, getattr(nn, self.mlp_activation)
-        last = nn.Linear(width, outputs)
+        last = Linear(width, outputs)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
-        pairs = ((nn.Linear(width, width), activation()) for _ in range(self.num_reg_fcs))
+        pairs = ((Linear(width, width), activation()) for _ in range(self.num_reg_fcs))
         return nn.Sequential(*chain.from_iterable(pairs), last)
 
     def _branches(self, first: nn.Module, scores_proposals: bool) -> nn.ModuleList:
@@ -153,7 +154,7 @@ def _are_alike(chains: Sequence[Sequence[Any]]) -> bool:
     """Whether all are the same run of activations and of linear layers that have a bias."""
 
     def form(layer: Any) -> Any:
-        if type(layer) is nn.Linear and layer.bias is not None:
+        if type(layer) in (nn.Linear, Linear) and layer.bias is not None:
             return layer.weight.shape
         return type(layer) if type(layer) in (nn.ReLU, nn.SiLU) else None
 

@@ -10,13 +10,13 @@ from mmdino.utils.plain import ORDINARY_TENSORS
 from mmdino.utils.precision import has_fused_ops
 from mmdino.utils.runtime import is_cpu_autocast, is_eager_cpu, lowered
 
-LEAST_ROWS = 512  # below this, oneDNN's set-up outweighs its gain
+# With fewer rows, or with no gradient fewer multiplications, oneDNN's set-up outweighs its gain.
+LEAST_ROWS, LEAST_WORK = 512, 1 << 23
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False) -> Tensor:
     """On the CPU, a 1x1 convolution: oneDNN runs those, and beats MKL's product on AMD."""
-    is_long = is_eager_cpu(x) and x.numel() >= LEAST_ROWS * x.shape[-1]
-    if is_long and type(weight) in ORDINARY_TENSORS:
+    if is_eager_cpu(x) and type(weight) in ORDINARY_TENSORS and _is_long(x, weight):
         x, weight = lowered(x), lowered(weight)
         if not torch.is_grad_enabled():
             weight, bias = weight.detach(), None if bias is None else bias.detach()
@@ -28,6 +28,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False) -
             return result.relu_() if relu else result
     result = F.linear(x, weight, bias)
     return result.relu_() if relu else result
+
+
+def _is_long(x: Tensor, weight: Tensor) -> bool:
+    if x.numel() >= LEAST_ROWS * x.shape[-1]:
+        return True
+    return not torch.is_grad_enabled() and x.numel() * weight.shape[0] >= LEAST_WORK
 
 
 def _as_pixels(x: Tensor) -> Tensor:
