@@ -1,4 +1,4 @@
-# What `mmdino init --preset dfine-r18` inherits: a D-FINE that a CPU can train, on a ResNet-18.
+# What `mmdino init --preset small` inherits: a D-FINE that a CPU can train, on a ResNet-18.
 _base_ = "dfine.py"
 
 _ffn = dict(feedforward_channels=512)
@@ -37,3 +37,5 @@ optim_wrapper = dict(optimizer=dict(lr=1.2e-3), paramwise_cfg=dict(backbone=dict
 auto_scale_lr = dict(base_batch_size=2)
 # The encoder's norms are new, so they have no statistics to fall back on until they have trained.
 default_hooks = dict(small_batches=dict(least_images=2))
+# bfloat16, on a CPU that has it.
+default_hooks["precision"] = dict(type="mmdino.PrecisionHook", cpu_only=True)

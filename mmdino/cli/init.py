@@ -10,7 +10,7 @@ from typing import Any
 from mmdino.cli.options import add_tiles
 
 SPLITS = ("train", "val", "test")
-PRESET_NAMES = ("r50", "small", "dfine-n", "dfine-s", "dfine-m", "dfine-r18")
+PRESET_NAMES = ("r50", "small", "dfine-n", "dfine-s", "dfine-m", "dino-r18")
 FORMAT_NAMES = ("coco", "yolo", "voc", "labelme")
 VAL_SHARE = 0.2
 
@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--preset",
         choices=PRESET_NAMES,
         help="r50 (a DINO) and the faster dfine-n, -s and -m start from COCO weights, and need a "
-        "GPU, or hours; small and dfine-r18 suit a CPU, but have no COCO weights "
+        "GPU, or hours; small (a D-FINE) and dino-r18 suit a CPU, but have no COCO weights "
         "(that of the run given as --weights, or else r50)",
     )
     add(

@@ -1,4 +1,4 @@
-# The `small` preset's network and rates on BCCD, with the DINO paper's losses.
+# The `dino-r18` preset's network and rates on BCCD, with the DINO paper's losses.
 _base_ = "../../configs/finetune/dino_small_fast.py"
 
 model = dict(

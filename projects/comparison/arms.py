@@ -1,4 +1,4 @@
-"""The detectors that are compared. Each is an edit of what `mmdino init --preset small` writes.
+"""The detectors that are compared. Each is an edit of what `mmdino init --preset dino-r18` writes.
 
 What an arm leaves alone is the same for all: the backbone and its weights, the images and their
 sizes, the batch, AdamW with its clipping, and the averaging of weights.
@@ -57,7 +57,7 @@ def dino(config: Config) -> None:
 
 
 def dfine(config: Config) -> None:
-    """The model of the preset `dfine-r18`, whose average also covers its batch norms."""
+    """The model of the preset `small`, whose average also covers its batch norms."""
     preset, dino = zoo.load("finetune/dfine_r18.py"), config.model
     config.model, config.custom_hooks = preset.model, preset.custom_hooks
     config.model.update(num_queries=dino.num_queries, test_cfg=dino.test_cfg)

@@ -141,7 +141,9 @@ def score(runs: Sequence[Run], args: Namespace) -> list[float | None]:
 
 def write_preset(data: Path, out: Path) -> Config:
     path = out / "preset.py"
-    mmdino(["init", str(data), "--preset", "small", "--no-estimate", "--force", "--out", str(path)])
+    mmdino(
+        ["init", str(data), "--preset", "dino-r18", "--no-estimate", "--force", "--out", str(path)]
+    )
     preset = read_config(path)
     if preset.test_dataloader.dataset.ann_file == preset.val_dataloader.dataset.ann_file:
         print(f"{data} has no test split, so the rates are chosen on the images that are scored.")

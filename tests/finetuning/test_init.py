@@ -82,7 +82,7 @@ def test_bad_images_stop_it_unless_they_are_to_be_skipped(init, refusal, export,
 
 def test_sizes_follow_the_data(init, export):
     export.add_boxes(*([n % 50, n // 50, 5, 5] for n in range(400)))
-    config, _ = init(export.folder, "--preset", "small")
+    config, _ = init(export.folder, "--preset", "dino-r18")
     assert config.model.num_queries == config.model.test_cfg.max_per_img == 900
     assert config.train_cfg.max_epochs == 300 and config.load_from is None
 
@@ -107,7 +107,7 @@ def test_from_odd_names_and_given_weights_to_pictures(init, tmp_path, monkeypatc
     export.edit(each("categories", name=dict(zip(NAMES, names, strict=True)).get))
     start = write_tiny_model(tmp_path / "start")
     monkeypatch.chdir(tmp_path)
-    config, _ = init(export.folder.name, "--preset", "small", "--weights", "start")
+    config, _ = init(export.folder.name, "--preset", "dino-r18", "--weights", "start")
     assert config.metainfo.classes == names
 
     monkeypatch.chdir(start)
@@ -128,7 +128,7 @@ def has_recipe(config):
     )
 
 
-@pytest.mark.parametrize("preset", ["r50", "small"])
+@pytest.mark.parametrize("preset", ["r50", "dino-r18"])
 def test_both_presets_train_by_the_fast_recipe(init, export, preset):
     config, _ = init(export.folder, "--preset", preset)
     assert has_recipe(config) and config.custom_hooks[0].type == "EMAHook"
@@ -144,7 +144,7 @@ def test_the_default_network_is_the_one_that_its_weights_are_of(init, export):
 @pytest.mark.parametrize(("name", "is_dino"), [(zoo.DINO.config, True), (zoo.DETR.config, False)])
 def test_a_trained_model_keeps_its_network_and_gets_a_gentle_rate(name, is_dino):
     model = zoo.load(name).model
-    config = for_trained(PRESETS["small"], zoo.load(name))
+    config = for_trained(PRESETS["dino-r18"], zoo.load(name))
     assert has_recipe(config) == is_dino and config.optim_wrapper.optimizer.lr == 1e-4
     assert config.model.positional_encoding == model.positional_encoding
     assert (config.model.bbox_head == model.bbox_head) != is_dino
@@ -222,7 +222,7 @@ def test_classes_that_a_mirror_swaps_are_not_flipped_unless_asked(init, export):
     export.edit(
         each("categories", name={"RBC": "turn left", "WBC": "turn right", "Platelets": "stop"}.get)
     )
-    config, said = init(export.folder, "--force", "--preset", "small")
+    config, said = init(export.folder, "--force", "--preset", "dino-r18")
     assert not flips(config) and "'turn left', 'turn right'. --flip puts it back" in said
     assert flips(init(export.folder, "--force", "--flip")[0])
 
@@ -244,7 +244,7 @@ def test_names_of_sides_are_recognised(names):
     assert mirrored_classes([*others, *names.split()]) == names.split()
 
 
-@pytest.mark.parametrize("preset", ["r50", "small"])
+@pytest.mark.parametrize("preset", ["r50", "dino-r18"])
 def test_the_papers_losses_change_nothing_else(init, export, preset):
     expected, paper = init(export.folder, "--preset", preset)[0], zoo.load(zoo.DINO.config).model
     expected.model.bbox_head.loss_cls = paper.bbox_head.loss_cls
@@ -255,7 +255,7 @@ def test_the_papers_losses_change_nothing_else(init, export, preset):
 
 def test_a_crowded_image_is_large_enough_for_every_query(init, export):
     export.add_boxes(*([n % 60, n // 60, 3, 3] for n in range(2398)))
-    config, said = init(export.folder, "--preset", "small")
+    config, said = init(export.folder, "--preset", "dino-r18")
     assert config.model.num_queries == 4800 and "room for the queries" in said
     config.model.backbone.base_channels = 4
     model = zoo.build(config.model).eval()
@@ -269,9 +269,9 @@ def test_a_crowded_image_is_large_enough_for_every_query(init, export):
         assert 4800 <= cells < 2 * 4800
 
 
-def test_the_small_preset_on_bccd_is_the_shipped_one(init):
-    config, _ = init(shared("data", "bccd"), "--preset", "small")
-    preset = zoo.load(PRESETS["small"].config)
+def test_the_narrow_dino_on_bccd_is_the_shipped_one(init):
+    config, _ = init(shared("data", "bccd"), "--preset", "dino-r18")
+    preset = zoo.load(PRESETS["dino-r18"].config)
     preset.model.bbox_head.num_classes, preset.model.test_cfg.max_per_img = 3, 100
     data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes", "init_preset"}
     assert config.pop("image_size") == (640, 480)

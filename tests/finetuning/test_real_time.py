@@ -148,15 +148,15 @@ def test_real_time_weights_get_their_recipe_with_any_preset(
 
 def test_other_weights_get_their_own_recipe_with_a_real_time_preset(init, export, tmp_path):
     start = write_tiny_model(tmp_path / "start")
-    config, _ = init(export.folder, "--preset", "dfine-r18", "--weights", start)
+    config, _ = init(export.folder, "--preset", "dino-r18", "--weights", start)
     small, _ = init(export.folder, "--preset", "small", "--weights", start, "--force")
-    assert config.to_dict() == small.to_dict() | {"init_preset": "dfine-r18"}
+    assert config.to_dict() == small.to_dict() | {"init_preset": "dino-r18"}
 
 
 def test_a_crowded_images_smallest_batch_has_a_cell_for_every_query(init, export, tmp_path):
     export.add_boxes(*([n % 60, n // 60, 3, 3] for n in range(398)))
     start = write_model(tmp_path / "start")
-    config, said = init(export.folder, "--preset", "dfine-r18", "--weights", start)
+    config, said = init(export.folder, "--preset", "small", "--weights", start)
     assert config.model.num_queries == 800 and "room for the queries" in said
     ((_, *size),) = shapes(config, "train")
     height, width = BatchResize(spread=0.2).sizes(*size)[0]
@@ -164,7 +164,7 @@ def test_a_crowded_images_smallest_batch_has_a_cell_for_every_query(init, export
 
 
 def test_the_resnet_preset_starts_from_imagenet_and_suits_a_cpu(init, export):
-    config, said = init(export.folder, "--preset", "dfine-r18")
+    config, said = init(export.folder, "--preset", "small")
     assert config.load_from is None and "resnet18" in config.model.backbone.init_cfg.checkpoint
     assert "no COCO weights" in said and "meant for a GPU" not in said
     assert shapes(config, "train") == shapes(config, "test") == {(3, 320, 320)}

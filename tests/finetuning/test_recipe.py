@@ -29,7 +29,7 @@ del _loader
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe")
     export = Export(folder / "export", count=5)
-    flags = "--preset", "small", "--no-estimate", "--out", str(folder / "my.py")
+    flags = "--preset", "dino-r18", "--no-estimate", "--out", str(folder / "my.py")
     main(["init", str(export.folder), *flags])
     with (folder / "my.py").open("a") as config:
         config.write(TINY)

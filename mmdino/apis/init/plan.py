@@ -48,6 +48,8 @@ def make_plan(
     else:
         if tile is None and (own := untiled(test_steps(start.converted.config))[1]):
             tile = own["size"]  # the weights know objects at that scale
+        if preset.for_cpu:  # the shorter schedule of `small` suits only its own model
+            preset = PRESETS["dino-r18"]
         base = for_trained(preset, start.converted.config)
         family = zoo.family_of(base.model)
         model = f"{family.name if family else base.model.type} from {start.name}."

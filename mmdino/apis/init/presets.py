@@ -20,12 +20,17 @@ class Preset(NamedTuple):
     summary: str
     for_cpu: bool = False
     weights: str | None = None  # the model of `zoo.hub_models()` that it starts from
+    least_epochs: int = 12
 
 
 PRESETS = {
     "r50": Preset("finetune/dino_r50_fast.py", 300, 2000, "DINO-R50 from COCO weights"),
-    "small": Preset("finetune/dino_small_fast.py", 100, 1200, "a narrow DINO on a ResNet-18", True),
-    "dfine-r18": Preset("finetune/dfine_r18.py", 100, 1200, "a narrow D-FINE on a ResNet-18", True),
+    "small": Preset(
+        "finetune/dfine_r18.py", 100, 800, "a narrow D-FINE on a ResNet-18", True, least_epochs=8
+    ),
+    "dino-r18": Preset(
+        "finetune/dino_small_fast.py", 100, 1200, "a narrow DINO on a ResNet-18", True
+    ),
 } | {
     name: Preset(REAL_TIME, 300, 2000, f"D-FINE-{name[-1].upper()} from COCO weights", weights=name)
     for name in ("dfine-n", "dfine-s", "dfine-m")
@@ -63,7 +68,7 @@ def _for_real_time(preset: Preset, trained: Config) -> Config:
 
 
 def _real_time_for_cpu() -> Config:
-    return zoo.load(PRESETS["dfine-r18"].config)
+    return zoo.load(PRESETS["small"].config)
 
 
 def is_as_small_as_for_cpu(config: Config) -> bool:
@@ -75,9 +80,9 @@ def is_as_small_as_for_cpu(config: Config) -> bool:
 
 def _for_detr(preset: Preset, model: Any) -> Config:
     """A DINO also gets the fast recipe's losses."""
-    base = zoo.load(PRESETS["small" if preset.for_cpu else "r50"].config)
+    base = zoo.load(PRESETS["dino-r18" if preset.for_cpu else "r50"].config)
     gentle = zoo.load(PRESETS["r50"].config)
-    # The small preset's rates are for a new transformer, and would undo a trained one.
+    # The narrow DINO's rates are for a new transformer, and would undo a trained one.
     base.model, base.optim_wrapper = model, gentle.optim_wrapper
     if has_fast_recipe(model) and model.bbox_head.get("loss_cls", {}).get("type") == "FocalLoss":
         base.model.bbox_head.loss_cls = gentle.model.bbox_head.loss_cls

@@ -16,7 +16,7 @@ from mmdino.models.tiling.grid import Sides
 
 CHECKPOINTS = 12  # and validations, in a run of any length
 LEAST_INTERVAL = 200  # steps between them; with fewer, they take much of a short run
-LEAST_EPOCHS, MOST_EPOCHS = 12, 300
+MOST_EPOCHS = 300
 MOST_BOXES = 2500  # in an image: twice as many queries must attend to each other
 FEW_BOXES = 50  # any image has cells enough for these
 PROBE_SIDE = 256
@@ -56,7 +56,7 @@ def choose_sizes(preset: Preset, base: Config, data: Survey, tiling: Tiling | No
     queries = max(room, preset.least_queries if ranked else base.model.get("num_queries", 100))
     images = tiling.draws if tiling else len(data.splits["train"].annotations.images)
     steps = math.ceil(images / base.train_dataloader.batch_size)
-    epochs = min(MOST_EPOCHS, max(LEAST_EPOCHS, math.ceil(preset.least_steps / steps)))
+    epochs = min(MOST_EPOCHS, max(preset.least_epochs, math.ceil(preset.least_steps / steps)))
     views = [(tiling.size, most)] if tiling else [(image.size, len(image.boxes)) for image in every]
     needs = {(size, _room(boxes)) for size, boxes in views if size and boxes > FEW_BOXES}
     enlargement = _enlargement(base, needs) if ranked and needs else 1
