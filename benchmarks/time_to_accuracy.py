@@ -1,7 +1,7 @@
 """AP on BCCD's test split against wall time: `mmdino init --preset small`, and stock DINO.
 
-Stock runs between two runs of ours, so that a drift in the machine's speed shows. Every epoch's
-checkpoint is tested after all the timing. It takes about an hour on two cores.
+Stock runs between runs of ours, so that a drift in the machine's speed shows. Every checkpoint is
+tested after all the timing. It takes half an hour or more on two cores.
 """
 
 import json
@@ -17,11 +17,12 @@ from mmengine.config import Config
 
 from mmdino.apis.benchmark.timing import describe_hardware
 
-SEEDS = {"mmdino, seed 0": 0, "stock": None, "mmdino, seed 1": 1}  # stock has its config's
+# Stock has its config's seed.
+SEEDS = {"mmdino, seed 0": 0, "stock": None, "mmdino, seed 1": 1, "mmdino, seed 2": 2}
 
 
 class Curve(NamedTuple):
-    minutes: list[float]  # until each epoch's checkpoint was written
+    minutes: list[float]  # until each checkpoint was written
     scores: list[float]
     total: float
 
@@ -50,7 +51,7 @@ def score(folder: Path, start: float, end: float) -> Curve:
     curve = Curve([], [], (end - start) / 60)
     for path in sorted(folder.glob("work/epoch_*.pth"), key=lambda path: path.stat().st_mtime):
         work = folder / path.stem
-        call("mim", "test", "mmdino", folder / "run.py", "--checkpoint", path, "--work-dir", work)
+        call("mmdino", "test", folder / "run.py", path, "--work-dir", work)
         (metrics,) = work.glob("*/*.json")
         curve.minutes.append((path.stat().st_mtime - start) / 60)
         curve.scores.append(100 * json.loads(metrics.read_bytes())["coco/bbox_mAP"])
@@ -72,7 +73,9 @@ def plot(curves: dict[str, Curve]) -> Figure:
     panel = figure.subplots()
     for run, curve in curves.items():
         label = (
-            "Stock mmdet's DINO" if run == "stock" else f"mmdino --preset small, seed {SEEDS[run]}"
+            "Stock mmdet's DINO"
+            if run == "stock"
+            else f"mmdino init --preset small, seed {SEEDS[run]}"
         )
         colour = "grey" if run == "stock" else None
         panel.plot(curve.minutes, curve.scores, "o-", color=colour, markersize=4, label=label)

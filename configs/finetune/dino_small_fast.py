@@ -1,4 +1,4 @@
-# What `mmdino init --preset dino-r18` inherits: a DINO that a CPU can train, on an ImageNet ResNet-18.
+# What `mmdino init --preset dino-r18` inherits: a DINO that a CPU can train, on a ResNet-18.
 _base_ = "dino_r50_fast.py"
 
 load_from = None

@@ -163,7 +163,8 @@ def test_a_crowded_images_smallest_batch_has_a_cell_for_every_query(init, export
     assert size[0] % 32 == 0 and 800 <= height * width * (1 / 16**2 + 1 / 32**2) < 1200
 
 
-def test_the_resnet_preset_starts_from_imagenet_and_suits_a_cpu(init, export):
+def test_the_small_preset_starts_from_imagenet_and_suits_a_cpu(init, refusal, export):
+    assert "--preset dino-r18" in refusal(export.folder, "--preset", "small", "--paper-losses")
     config, said = init(export.folder, "--preset", "small")
     assert config.load_from is None and "resnet18" in config.model.backbone.init_cfg.checkpoint
     assert "no COCO weights" in said and "meant for a GPU" not in said

@@ -14,7 +14,7 @@ from mmdino.apis.init.sizes import Sizes, choose_sizes
 from mmdino.apis.init.start import Start
 from mmdino.apis.init.survey import Survey
 from mmdino.apis.init.tiles import choose_tiling, use_tiles, usual_size
-from mmdino.errors import counted, some
+from mmdino.errors import InputError, counted, some
 
 TINY = 4  # pixels, half of the finest feature map's cell
 MANY = 0.1
@@ -55,6 +55,10 @@ def make_plan(
         model = f"{family.name if family else base.model.type} from {start.name}."
         model = f"{preset.summary}." if start.name == preset.weights else model
     base.init_preset = preset_name  # for a later `init` from this run's weights
+    if paper_losses and start is None and not has_fast_recipe(base.model):
+        raise InputError(
+            "--paper-losses is for a DINO. Give --preset dino-r18 or r50, or leave it out."
+        )
     if paper_losses:
         use_paper_losses(base)
     losses = "the paper's" if paper_losses else "the fast recipe's"
