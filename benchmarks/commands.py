@@ -34,7 +34,7 @@ def write_video(images: list[Path], frames: int, path: Path) -> None:
             index, x = divmod(number * PAN, width)
             if x < PAN:
                 pair = (Image.open(images[n % len(images)]) for n in (index, index + 1))
-                strip = np.hstack([image.convert("RGB").resize((width, height)) for image in pair])
+                strip = np.hstack([np.array(image.convert("RGB")) for image in pair])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(strip[:, x : x + width].copy())))
         container.mux(stream.encode())
 
