@@ -39,7 +39,7 @@ class Header(NamedTuple):
     def of(cls, image: Any) -> "Header":
         # Asked for EXIF that it has not met yet, Pillow decodes a whole PNG.
         turn = image.getexif().get(ORIENTATION) if "exif" in image.info else None
-        alpha = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
+        alpha = image.has_transparency_data
         if image.format == "TIFF":  # a fourth band may be infrared
             alpha &= image.tag_v2.get(EXTRA_SAMPLES) in ((1,), (2,))
         orientation = turn if isinstance(turn, int) and 1 <= turn <= 8 else 1
@@ -98,7 +98,7 @@ def from_pillow(image: Image.Image) -> Pixels:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
         pixels = np.array(image)
         return pixels.astype(pixels.dtype.newbyteorder("="))
-    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+    if image.has_transparency_data:
         return swap_red_and_blue(np.asarray(image.convert("RGBA")))
     return swap_red_and_blue(np.array(image.convert("L" if image.mode in ("1", "L") else "RGB")))
 

@@ -100,7 +100,10 @@ def seen(export, monkeypatch):
     ],
 )
 def test_all_views_of_an_object_merge_into_its_one_true_box(run, seen, steps, edits, shapes):
-    edits |= {"test_dataloader__dataset__pipeline": [LOAD, *steps, PACK]}
+    edits |= {
+        "test_dataloader__dataset__pipeline": [LOAD, *steps, PACK],
+        "default_hooks__batching": None,
+    }
     out = run.folder / "out.pkl"
     run.test(write_weights(run), "--tta", "--out", out, model__test_cfg__score_thr=0.5, **edits)
     assert seen == shapes * 2

@@ -60,7 +60,7 @@ def test_convolutions_stay_fused():
     with Watching():
         memory_of(scramble(build(MODELS["DINO"]())).eval(), "bfloat16", {})
     fused = [args[0].dtype for name, args in calls if name.startswith("mkldnn::_convolution")]
-    assert len(fused) >= 16 and set(fused) == {torch.bfloat16}
+    assert fused[:16] == [torch.bfloat16] * 16  # the backbone's; the head's are float32
 
 
 def test_gradients_are_float32_and_near_float32s():

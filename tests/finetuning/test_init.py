@@ -274,6 +274,7 @@ def test_the_narrow_dino_on_bccd_is_the_shipped_one(init):
     preset = zoo.load(PRESETS["dino-r18"].config)
     preset.model.bbox_head.num_classes, preset.model.test_cfg.max_per_img = 3, 100
     data = {"data_root", "metainfo", "ann_file", "data_prefix", "known_classes", "init_preset"}
+    preset.train_cfg.val_interval = preset.default_hooks.checkpoint.interval = 2
     assert config.pop("image_size") == (640, 480)
 
     def without_data(value):

@@ -3,14 +3,13 @@
 import pytest
 import torch
 from mmengine.config import Config
-from mmengine.runner import TestLoop as Loop
 
 from mmdino import Detector
 from mmdino.checkpoints.safe_read import read_checkpoint
 from mmdino.cli import test as test_tool
 from mmdino.cli import train as train_tool
 from mmdino.cli.main import main
-from mmdino.engine.parts import detector_of
+from mmdino.models.detectors.base import SetDetector
 from tests.exports import Export
 from tests.support import ROOT
 
@@ -52,10 +51,10 @@ def test_testing_and_detecting_use_the_average(folder, tmp_path, monkeypatch, fl
     class SeenError(Exception):
         pass
 
-    def look(loop, *_):
-        raise SeenError(detector_of(loop.runner).level_embed.detach().cpu())
+    def look(model, *_, **__):
+        raise SeenError(model.level_embed.detach().cpu())
 
-    monkeypatch.setattr(Loop, "run_iter", look)
+    monkeypatch.setattr(SetDetector, "run", look)
     last = folder / "run" / "epoch_2.pth"
     with pytest.raises(SeenError) as seen:
         test_tool.main([str(folder / "my.py"), str(last), "--work-dir", str(tmp_path), *flags])

@@ -104,7 +104,7 @@ def test_a_detector_and_its_explanation_hold_only_survivors(tmp_path, shapes, mo
     detector = Detector(write_model(tmp_path, class_agnostic=True), score_thr=0)
     result = detector(shapes / "val" / "0001.jpg")
     assert 0 < len(survivors(result.boxes, result.labels, 0.1, True)) == len(result.boxes) < 30
-    monkeypatch.setattr(detecting, "draw_traces", lambda _, traces, names: traces)
+    monkeypatch.setattr(detecting, "draw_traces", lambda _, traces, *rest: traces)
     traces = detector.explain(shapes / "val" / "0001.jpg", top=150)
     assert [trace.score for trace in traces] == pytest.approx(result.scores.tolist(), rel=1e-4)
 

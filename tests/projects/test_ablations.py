@@ -1,8 +1,6 @@
-import importlib
-
 import pytest
 
-from tests.support import ROOT, build, make_batch, shared
+from tests.support import build, make_batch, shared
 
 TINY = [
     "train_cfg.max_epochs=2",
@@ -13,10 +11,7 @@ TINY = [
 ]
 
 
-@pytest.fixture
-def load(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "projects" / "ablations")
-    return importlib.import_module
+PROJECT = "ablations"
 
 
 def test_every_arm_trains_and_differs_from_the_others(load):

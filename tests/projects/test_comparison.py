@@ -1,4 +1,3 @@
-import importlib
 import itertools
 import json
 from concurrent.futures import Future
@@ -9,13 +8,9 @@ from mmengine.config import Config
 
 from mmdino import zoo
 from tests.runs import watch_steps
-from tests.support import ROOT, make_batch
+from tests.support import make_batch
 
-
-@pytest.fixture
-def load(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "projects" / "comparison")
-    return importlib.import_module
+PROJECT = "comparison"
 
 
 def test_every_arm_has_the_same_backbone_and_images_and_a_finite_loss(load):

@@ -1,6 +1,5 @@
 """mmdet's own detectors, from its own configs, through our train and test commands."""
 
-import importlib
 import json
 import pickle
 import re
@@ -33,10 +32,7 @@ USUAL = {
 }
 
 
-@pytest.fixture
-def load(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "projects" / "model_zoo")
-    return importlib.import_module
+PROJECT = "model_zoo"
 
 
 @pytest.fixture

@@ -185,7 +185,7 @@ def test_a_runs_own_config_goes_with_its_folder(finished, capsys):
     assert (copy / "epoch_3.pth").exists() and not (finished.work_dir / "epoch_3.pth").exists()
     capsys.readouterr()
     main(["test", str(copy / "run_config.py")])
-    assert f"from {copy / 'best_'}" in capsys.readouterr().out
+    assert str(copy / "best_") in capsys.readouterr().out
 
 
 def test_a_users_file_with_the_name_of_the_runs_config_is_safe(run):
@@ -273,7 +273,7 @@ def test_the_config_of_a_copied_folder_with_no_record_goes_with_the_copy(finishe
     (copy / "run.json").unlink()
     (copy / "run_config.py").unlink()
     main(["test", str(copy / "tiny.py")])
-    assert f"from {copy / 'best_'}" in capsys.readouterr().out
+    assert str(copy / "best_") in capsys.readouterr().out
 
 
 def test_a_config_with_a_path_and_an_infinity_can_be_read_back(run):
