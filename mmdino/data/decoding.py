@@ -77,7 +77,8 @@ def open_image(file: BinaryIO) -> Any:
         image = Image.open(file)
     except Exception:  # a damaged file fails with whatever its bytes lead to
         return None
-    return None if image.format in NOT_IMAGES else image
+    lacks_palette = image.mode == "P" and image.palette is None
+    return None if image.format in NOT_IMAGES or lacks_palette else image
 
 
 def read_header(content: bytes) -> Header | None:
