@@ -26,7 +26,8 @@ def write_stock_twin(path: Path, edits: dict[str, Any] | None = None) -> None:
     for name, hook in list(config.default_hooks.items()):
         if hook.type.startswith("mmdino.") and name != "checkpoint":
             del config.default_hooks[name]
-    path.write_text(config.pretty_text.replace("'mmdino.", "'"))
+    text = config.pretty_text.replace("'mmdino.LoadImage'", "'LoadImageFromFile'")
+    path.write_text(text.replace("'mmdino.", "'"))
 
 
 def call(program: str, *arguments: object) -> None:

@@ -5,6 +5,7 @@ tested after all the timing. It takes half an hour or more on two cores.
 """
 
 import json
+import shutil
 import time
 from argparse import ArgumentParser
 from pathlib import Path
@@ -92,7 +93,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("work_dirs/time_to_accuracy"))
     out = parser.parse_args().out
     folders = {run: out / str(number) for number, run in enumerate(SEEDS)}
-    spans = {run: train(SEEDS[run], folder) for run, folder in folders.items()}
+    spans = {}
+    for run, folder in folders.items():  # after a stop, finished runs are kept
+        if not (span := folder / "span.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            span.write_text(json.dumps(train(SEEDS[run], folder)))
+        spans[run] = json.loads(span.read_text())
     curves = {run: score(folder, *spans[run]) for run, folder in folders.items()}
     (out / "curves.json").write_text(json.dumps(curves))
     plot(curves).savefig(out / "time-to-accuracy.png", dpi=100)
