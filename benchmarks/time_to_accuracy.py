@@ -11,7 +11,6 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from bccd_epoch import CONFIG, CPU, call, write_stock_twin
 from matplotlib.figure import Figure
 from mmengine.config import Config
@@ -28,7 +27,7 @@ class Curve(NamedTuple):
     total: float
 
 
-def train(seed: int | None, folder: Path) -> tuple[float, float]:
+def train(seed: int | None, folder: Path, stock_epochs: int) -> tuple[float, float]:
     """When it started and ended."""
     data, config = Path(Config.fromfile(CONFIG).data_root), folder / "run.py"
     folder.mkdir(parents=True)
@@ -39,7 +38,7 @@ def train(seed: int | None, folder: Path) -> tuple[float, float]:
         edits = {"test_dataloader.dataset.ann_file": test, "test_evaluator.ann_file": test}
         write_stock_twin(config, edits)
         start = time.time()
-        call("mim", "train", "mmdet", config, *flags)
+        call("mim", "train", "mmdet", config, *flags, f"train_cfg.max_epochs={stock_epochs}")
     else:
         start = time.time()
         call("mmdino", "init", data, "--preset", "small", "--out", config)
@@ -60,12 +59,10 @@ def score(folder: Path, start: float, end: float) -> Curve:
 
 
 def table(curves: dict[str, Curve]) -> str:
-    goal = curves["stock"].scores[-1]
-    rows = [f"| Run | Minutes to {goal:.1f} AP | Minutes in all | Final AP |", "|---|---|---|---|"]
+    rows = ["| Run | Minutes | Final AP | Minutes and AP at each checkpoint |", "|---|---|---|---|"]
     for run, curve in curves.items():
-        reached = np.array(curve.minutes)[np.array(curve.scores) >= goal]
-        first = f"{reached[0]:.1f}" if len(reached) else "never"
-        rows.append(f"| {run} | {first} | {curve.total:.1f} | {curve.scores[-1]:.1f} |")
+        points = ", ".join(map("{:.1f}: {:.1f}".format, curve.minutes, curve.scores))
+        rows.append(f"| {run} | {curve.total:.1f} | {curve.scores[-1]:.1f} | {points} |")
     return "\n".join(rows)
 
 
@@ -74,13 +71,12 @@ def plot(curves: dict[str, Curve]) -> Figure:
     panel = figure.subplots()
     for run, curve in curves.items():
         label = (
-            "Stock mmdet's DINO"
+            f"Stock mmdet's DINO, {len(curve.scores)} of 12 epochs"
             if run == "stock"
             else f"mmdino init --preset small, seed {SEEDS[run]}"
         )
         colour = "grey" if run == "stock" else None
         panel.plot(curve.minutes, curve.scores, "o-", color=colour, markersize=4, label=label)
-    panel.axhline(curves["stock"].scores[-1], color="grey", linestyle=":")
     panel.set(xlabel="Minutes on two CPU cores", ylabel="AP on BCCD's test split")
     panel.set(xlim=(0, None), ylim=(0, None))
     panel.grid(alpha=0.3)
@@ -91,13 +87,15 @@ def plot(curves: dict[str, Curve]) -> Figure:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("work_dirs/time_to_accuracy"))
-    out = parser.parse_args().out
+    parser.add_argument("--stock-epochs", type=int, default=12, help="stop its run early (12)")
+    args = parser.parse_args()
+    out = args.out
     folders = {run: out / str(number) for number, run in enumerate(SEEDS)}
     spans = {}
     for run, folder in folders.items():  # after a stop, finished runs are kept
         if not (span := folder / "span.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
-            span.write_text(json.dumps(train(SEEDS[run], folder)))
+            span.write_text(json.dumps(train(SEEDS[run], folder, args.stock_epochs)))
         spans[run] = json.loads(span.read_text())
     curves = {run: score(folder, *spans[run]) for run, folder in folders.items()}
     (out / "curves.json").write_text(json.dumps(curves))
