@@ -38,12 +38,14 @@ def test_the_forward_pass_is_transformers_on_a_square_and_a_rectangle(name, tmp_
     published.backbone.init_cfg = None
     with torch.device("meta"):
         assert repr(ours) == repr(zoo.build(published))
+    # The deepest of these random networks magnify float32's rounding a hundred thousand times.
+    ours, theirs = ours.double(), theirs.double()
     # From 416 up, the finest level has proposals that are invalid.
     for size in [(288, 288), (192, 448)]:
-        images = blotches(1, *size)
+        images = blotches(1, *size).double()
         expected, (logits, boxes) = theirs(images), ours(images)
         found = torch.cat([logits[-1], 20 * boxes[-1]], 2)
-        assert_same_queries(found, torch.cat([expected.logits, 20 * expected.pred_boxes], 2), 2e-3)
+        assert_same_queries(found, torch.cat([expected.logits, 20 * expected.pred_boxes], 2), 1e-4)
 
 
 @pytest.fixture(scope="module")
