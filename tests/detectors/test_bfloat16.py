@@ -36,7 +36,8 @@ def memory_of(model, precision, store=None):
 def test_activations_are_bfloat16_and_near_float32s_and_predictions_are_float32(name):
     model = scramble(build(MODELS[name]())).eval()
     exact, (tokens, predictions) = memory_of(model, "float32")[0], memory_of(model, "bfloat16")
-    assert tokens.dtype == torch.bfloat16 and 0 < error(tokens, exact) < 0.05
+    assert tokens.dtype == (torch.bfloat16 if model.multi_scale else torch.float32)
+    assert 0 < error(tokens, exact) < 0.05
     assert all(part.dtype == torch.float32 and part.isfinite().all() for part in predictions)
 
 

@@ -32,7 +32,7 @@ from mmdino.records import Outputs, Predictions, Queries, Size, Targets
 from mmdino.registry import MODELS
 from mmdino.utils.plain import Plain
 from mmdino.utils.precision import Precision
-from mmdino.utils.runtime import lowered, upload
+from mmdino.utils.runtime import full_precision, is_cpu_bfloat16, lowered, upload, widen
 
 Samples = list[DetDataSample]
 INSTEAD = {
@@ -222,7 +222,13 @@ class SetDetector(BaseDetector):
                 f"model.backbone gives maps of {len(maps[0])} images for a batch of {len(images)}."
             )
         pyramid = Pyramid.flatten(maps, (images.shape[2], images.shape[3]), sizes)
-        return self.transform(pyramid, targets, all_layers)
+        if self.multi_scale or not (images.is_cpu and is_cpu_bfloat16()):
+            return self.transform(pyramid, targets, all_layers)
+        # Dense attention alone places these models' boxes. It is sensitive, and little of the work.
+        with full_precision(images.device):
+            return self.transform(
+                replace(pyramid, tokens=widen(pyramid.tokens)), targets, all_layers
+            )
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Samples) -> dict[str, Tensor]:
         """In eval mode there is no denoising, so this is a validation loss with no randomness."""
