@@ -16,7 +16,7 @@ from mmdino import zoo
 from mmdino.apis.detect.detector import usable_device
 from mmdino.apis.detect.images import BUILDING, Preparation, Prepared
 from mmdino.apis.detect.models import Trained, find_model
-from mmdino.apis.detect.streaming import stream
+from mmdino.apis.detect.streaming import raising, stream
 from mmdino.apis.splits import read_split
 from mmdino.data.scoring import Detections, Split
 from mmdino.data.scoring.records import Array, rows_of
@@ -83,10 +83,8 @@ class Predictor:
             return [(self._rows(sample), image.picture.shape[1::-1]) for sample, image in pairs]
 
         rows, outcomes = [], stream(split.paths, self.prepare, predict, self.device, most)
-        images = zip(outcomes, split.paths, split.sizes, strict=True)
+        images = zip(raising(outcomes), split.paths, split.sizes, strict=True)
         for outcome, path, size in tqdm(images, "Predicting", len(split.paths), unit="image"):
-            if isinstance(outcome, Exception):
-                raise outcome
             if None not in size and outcome[1] != size:
                 raise InputError(
                     "{} is {}x{}, but its annotations are for {}x{}.".format(

@@ -139,7 +139,7 @@ class Batch:
     ) -> Iterator[tuple[str, Callable[[], Image.Image]]]:
         style = self.output.style
         if self.output.pictures:
-            yield "", partial(found.draw, style.labels, style.font)
+            yield "", partial(found.draw_in, style)
         if self.output.explain:
             explanation = self.detector.explain(source, font=style.font)
             yield "_explained", lambda: explanation
@@ -171,7 +171,7 @@ class Batch:
 
         def write(found: DetectionResult, time: float) -> None:
             with _naming(target):
-                writer.write(np.asarray(found.draw(style.labels, style.font)), time)
+                writer.write(np.asarray(found.draw_in(style)), time)
 
         with ExitStack() as stack:
             reader = stack.enter_context(VideoReader(entry.path, self.output.stride))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -18,12 +17,11 @@ from mmdino import zoo
 from mmdino.apis.detect.cuda_graphs import CudaGraphs
 from mmdino.apis.detect.explanation import draw_traces, trace
 from mmdino.apis.detect.filtering import Classes, Filter
-from mmdino.apis.detect.images import BUILDING, Preparation, Prepared, Source
-from mmdino.apis.detect.listing import is_video
+from mmdino.apis.detect.images import BUILDING, Preparation, Prepared, Source, is_video
 from mmdino.apis.detect.models import Trained, find_model
 from mmdino.apis.detect.report import category_ids
 from mmdino.apis.detect.results import DetectionResult
-from mmdino.apis.detect.streaming import stream
+from mmdino.apis.detect.streaming import raising, stream
 from mmdino.apis.detect.views import Size, Tile
 from mmdino.apis.drawing import Style
 from mmdino.checkpoints.threshold import Threshold
@@ -169,14 +167,14 @@ class Detector:
         """
         if isinstance(images, str | Path) and is_video(Path(images)):
             return self._frames(Path(images), score_thr, classes, batch_size)
-        return _raising(self.attempts(images, score_thr, classes, batch_size))  # type: ignore[arg-type]
+        return raising(self.attempts(images, score_thr, classes, batch_size))  # type: ignore[arg-type]
 
     def _frames(self, path: Path, *options: Any) -> Generator[DetectionResult, None, None]:
         from mmdino.apis.detect.video import VideoReader
 
         with VideoReader(path) as reader:
             for frame, found in reader.through(
-                lambda pixels: _raising(self.attempts(pixels, *options))
+                lambda pixels: raising(self.attempts(pixels, *options))
             ):
                 yield replace(found, time=frame.time)
 
@@ -237,16 +235,6 @@ class Detector:
         stretch = seen / torch.tensor(picture.shape[1::-1])
         shown = [found.scaled(stretch) for found in kept[:top]]
         return draw_traces(picture, shown, self.classes, Style(font=font))
-
-
-def _raising(
-    outcomes: Generator[DetectionResult | Exception, None, None],
-) -> Generator[DetectionResult, None, None]:
-    with closing(outcomes):
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-            yield outcome
 
 
 def threshold_for(trained: Trained, given: float | None = None) -> Threshold:

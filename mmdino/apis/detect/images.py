@@ -37,6 +37,10 @@ VIDEO_SUFFIXES = frozenset(
 KNOWN_LOADERS = (LoadImage, transforms.LoadImageFromFile, LoadImageFromNDArray)
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
 class Prepared(NamedTuple):
     batch: dict[str, Any]  # of one image, for the model's data preprocessor
     picture: NDArray[np.uint8]  # (height, width, 3) in RGB order, to draw on
@@ -123,7 +127,7 @@ class Preparation:
                 f"this is a {type(source).__name__}. For many, give a list, or use `stream`."
             )
         results["img_path"] = path = str(source)
-        if Path(path).is_dir() or Path(path).suffix.lower() in VIDEO_SUFFIXES:
+        if Path(path).is_dir() or is_video(Path(path)):
             raise InputError(f"{path} is no image. `stream` takes a video, or a folder's paths.")
         if self.custom_loader is not None:
             return self.custom_loader(results)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import ImageSequence
 
-from mmdino.apis.detect.images import VIDEO_SUFFIXES, Source
+from mmdino.apis.detect.images import Source, is_video
 from mmdino.data import decoding
 from mmdino.data.image_files import IMAGE_SUFFIXES
 from mmdino.errors import InputError, some
@@ -52,10 +52,6 @@ class Listing:
                     self.failed[path] = f"{path} is a link to {path.readlink()}, which is missing."
             except OSError as error:
                 self.failed[path] = f"{path} cannot be opened: {error.strerror}."
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def _is_image(path: Path) -> bool:

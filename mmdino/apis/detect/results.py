@@ -56,5 +56,9 @@ class DetectionResult:
 
     def draw(self, labels: bool = True, font: str | Path | None = None) -> Image.Image:
         """`font` is a TrueType or OpenType file, for a script that the default font lacks."""
-        picture, style = Image.fromarray(self.image), Style(labels, font)
+        return self.draw_in(Style(labels, font))
+
+    def draw_in(self, style: Style) -> Image.Image:
+        """For many pictures, since making a style checks its font."""
+        picture = Image.fromarray(self.image)
         return draw_detections(picture, self.boxes, self.scores, self.labels, self.names, style)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
@@ -90,3 +91,12 @@ def stream(
         yield from outcomes(ready) if ready else (e for e in run if isinstance(e, Exception))
     if failures:
         raise failures[0]
+
+
+def raising(outcomes: Generator[Found | Exception, None, None]) -> Generator[Found, None, None]:
+    """A stream that ends at its first failure."""
+    with closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield outcome
